@@ -1,0 +1,49 @@
+//! Measures punctual beside its peers. `docs/benchmarks.md` describes each row.
+
+mod measure;
+mod peers;
+mod report;
+mod row;
+mod rows;
+mod runner;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about)]
+struct Args {
+    /// The rows to run. All of them, if none is named.
+    #[arg(value_parser = rows::all().iter().map(|row| row.name).collect::<Vec<_>>())]
+    rows: Vec<String>,
+
+    /// How many times to run each contender.
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+
+    /// Also count instructions and system calls, with valgrind.
+    #[arg(long)]
+    count: bool,
+
+    /// Run just this contender, once and in this process, and print JSON. For profilers too.
+    #[arg(long, requires = "rows")]
+    only: Option<String>,
+
+    /// The number of operations, in place of the row's own.
+    #[arg(long, requires = "only")]
+    size: Option<usize>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    measure::raise_descriptor_limit()?;
+    let mut rows = rows::all();
+    rows.retain(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));
+
+    if let Some(contender) = args.only {
+        return runner::run_here(&rows[0], &contender, args.size);
+    }
+    let results = runner::run_all(&rows, args.rounds, args.count)?;
+    print!("{}", report::tables(&rows, &results));
+    Ok(())
+}

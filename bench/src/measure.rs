@@ -1,0 +1,71 @@
+//! Clocks, memory and CPUs.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getppid, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::time::{ClockId, clock_gettime};
+
+pub fn thread_cpu() -> Duration {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// Measures the time that passes, and how much of it this thread spends on a CPU.
+#[derive(Clone, Copy)]
+pub struct Stopwatch(Instant, Duration);
+
+impl Stopwatch {
+    pub fn start() -> Stopwatch {
+        Stopwatch(Instant::now(), thread_cpu())
+    }
+
+    pub fn nanos_each(self, operations: usize) -> f64 {
+        self.0.elapsed().as_nanos() as f64 / operations as f64
+    }
+
+    pub fn cpu_nanos_each(self, operations: usize) -> f64 {
+        (thread_cpu() - self.1).as_nanos() as f64 / operations as f64
+    }
+
+    pub fn cpu_percent(self) -> f64 {
+        100.0 * self.cpu_nanos_each(1) / self.nanos_each(1)
+    }
+}
+
+pub fn resident_bytes() -> Result<f64> {
+    let statm = std::fs::read_to_string("/proc/self/statm")?;
+    let pages: f64 = statm.split(' ').nth(1).context("statm is short")?.parse()?;
+    Ok(pages * rustix::param::page_size() as f64)
+}
+
+#[derive(Clone, Copy)]
+pub enum Core {
+    First,
+    Second,
+}
+
+/// Pins this thread to one of the CPUs that the parent process may use.
+pub fn pin_to(core: Core) -> Result<()> {
+    let allowed = sched_getaffinity(getppid())?;
+    let cpu = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).nth(core as usize);
+    let mut set = CpuSet::new();
+    set.set(cpu.context("the benchmark needs two CPUs")?);
+    Ok(sched_setaffinity(None, &set)?)
+}
+
+pub fn raise_descriptor_limit() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).round() as usize]
+}
+
+/// Keeps the CPU busy until `end`.
+pub fn work_until(end: Instant) {
+    while Instant::now() < end {}
+}

@@ -1,0 +1,128 @@
+//! One scenario of sockets and a timer, driven by each library in its ordinary way.
+
+pub mod bare;
+#[cfg(feature = "c-peers")]
+pub mod native;
+
+use std::ops::ControlFlow;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::Result;
+use calloop::generic::Generic;
+use calloop::timer::{TimeoutAction, Timer};
+use punctual::{Context, EventLoop, Interest, Precision};
+use tokio::io::unix::AsyncFd;
+
+pub trait Scenario: 'static {
+    fn sockets(&self) -> &[Rc<UnixStream>];
+    /// Reads all that a socket has. `Break` ends the run.
+    fn on_readable(&self, index: usize) -> ControlFlow<()>;
+    /// Called once, when all is set up. Returns the first deadline, if there is a timer.
+    fn start(&self) -> Option<Instant>;
+    /// Returns the next deadline. `None` ends the run.
+    fn on_timer(&self) -> Option<Instant>;
+}
+
+pub type Driver<S> = fn(Rc<S>) -> Result<()>;
+
+pub fn drivers<S: Scenario>() -> Vec<(&'static str, Driver<S>)> {
+    vec![
+        ("punctual", |scenario| punctual(scenario, Precision::Standard)),
+        ("bare", bare::drive),
+        ("tokio", tokio),
+        ("calloop", calloop),
+        #[cfg(feature = "c-peers")]
+        ("libuv", |scenario| native::drive(&native::LIBUV, scenario)),
+        #[cfg(feature = "c-peers")]
+        ("libevent", |scenario| native::drive(&native::LIBEVENT, scenario)),
+    ]
+}
+
+pub fn punctual<S: Scenario>(scenario: Rc<S>, precision: Precision) -> Result<()> {
+    let mut event_loop = EventLoop::builder().precision(precision).build()?;
+    for (index, socket) in scenario.sockets().iter().enumerate() {
+        let scenario = Rc::clone(&scenario);
+        event_loop.watch(Rc::clone(socket), Interest::READ, move |cx, _, _| {
+            if scenario.on_readable(index).is_break() {
+                cx.stop();
+            }
+        })?;
+    }
+    if let Some(first) = scenario.start() {
+        punctual_chain(&mut event_loop, first, scenario);
+    }
+    Ok(event_loop.run()?)
+}
+
+pub fn punctual_chain<S: Scenario>(cx: &mut Context, due: Instant, scenario: Rc<S>) {
+    cx.run_at(due, |cx| match scenario.on_timer() {
+        Some(next) => punctual_chain(cx, next, scenario),
+        None => cx.stop(),
+    });
+}
+
+pub fn tokio_runtime() -> Result<tokio::runtime::Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+fn tokio<S: Scenario>(scenario: Rc<S>) -> Result<()> {
+    tokio::task::LocalSet::new().block_on(&tokio_runtime()?, async {
+        let mut tasks = tokio::task::JoinSet::new();
+        for (index, socket) in scenario.sockets().iter().enumerate() {
+            let (socket, interest) = (Rc::clone(socket), tokio::io::Interest::READABLE);
+            // SAFETY: the `Rc` keeps its one descriptor open for as long as the `AsyncFd` has it.
+            let socket = unsafe { AsyncFd::register_with_interest(socket, interest) }
+                .map_err(std::io::Error::from)?;
+            let scenario = Rc::clone(&scenario);
+            tasks.spawn_local(async move {
+                while let Ok(mut ready) = socket.readable().await {
+                    ready.clear_ready();
+                    if scenario.on_readable(index).is_break() {
+                        break;
+                    }
+                }
+            });
+        }
+        if let Some(first) = scenario.start() {
+            tasks.spawn_local(tokio_chain(first, scenario));
+        }
+        tasks.join_next().await.transpose()?;
+        Ok(())
+    })
+}
+
+pub async fn tokio_chain<S: Scenario>(first: Instant, scenario: Rc<S>) {
+    let mut due = Some(first);
+    while let Some(when) = due {
+        tokio::time::sleep_until(when.into()).await;
+        due = scenario.on_timer();
+    }
+}
+
+fn calloop<S: Scenario>(scenario: Rc<S>) -> Result<()> {
+    let mut event_loop = calloop::EventLoop::<calloop::LoopSignal>::try_new()?;
+    for (index, socket) in scenario.sockets().iter().enumerate() {
+        let source = Generic::new(Rc::clone(socket), calloop::Interest::READ, calloop::Mode::Level);
+        let scenario = Rc::clone(&scenario);
+        let inserted = event_loop.handle().insert_source(source, move |_, _, signal| {
+            if scenario.on_readable(index).is_break() {
+                signal.stop();
+            }
+            Ok(calloop::PostAction::Continue)
+        });
+        inserted.map_err(|failed| failed.error)?;
+    }
+    if let Some(first) = scenario.start() {
+        let timer = Timer::from_deadline(first);
+        let inserted = event_loop.handle().insert_source(timer, move |_, _, signal| {
+            scenario.on_timer().map(TimeoutAction::ToInstant).unwrap_or_else(|| {
+                signal.stop();
+                TimeoutAction::Drop
+            })
+        });
+        inserted.map_err(|failed| failed.error)?;
+    }
+    Ok(event_loop.run(None, &mut event_loop.get_signal(), |_| ())?)
+}

@@ -1,0 +1,113 @@
+//! What a row of the benchmark is, and what running it yields.
+
+use anyhow::Result;
+
+use crate::measure::quantile;
+
+/// One run's figures, each under a name that includes its unit.
+pub type Sample = Vec<(String, f64)>;
+
+pub fn sample<const N: usize>(figures: [(&str, f64); N]) -> Sample {
+    figures.map(|(name, value)| (name.to_owned(), value)).into()
+}
+
+pub struct Row {
+    pub name: &'static str,
+    /// How many operations a run makes.
+    pub size: usize,
+    /// Whether its targets are too fine for time alone to settle.
+    pub counted: bool,
+    pub contenders: Vec<Contender>,
+    pub targets: fn(&Results) -> Vec<Target>,
+}
+
+pub struct Contender {
+    pub name: String,
+    pub run: Box<dyn Fn(usize) -> Result<Sample>>,
+}
+
+pub fn contender(name: &str, run: impl Fn(usize) -> Result<Sample> + 'static) -> Contender {
+    Contender { name: name.to_owned(), run: Box::new(run) }
+}
+
+pub struct Target {
+    pub what: String,
+    pub found: f64,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+pub fn target(what: &str, found: f64, bound: Bound) -> Target {
+    Target { what: what.to_owned(), found, bound }
+}
+
+/// Every round's value of one figure.
+pub struct Series {
+    pub row: &'static str,
+    pub contender: String,
+    pub figure: String,
+    pub values: Vec<f64>,
+}
+
+#[derive(Default)]
+pub struct Results(pub Vec<Series>);
+
+impl Results {
+    pub fn add(&mut self, row: &'static str, contender: &str, sample: Sample) {
+        for (figure, value) in sample {
+            match self.0.iter_mut().find(|series| series.is(row, contender, &figure)) {
+                Some(series) => series.values.push(value),
+                None => {
+                    let contender = contender.to_owned();
+                    self.0.push(Series { row, contender, figure, values: vec![value] });
+                }
+            }
+        }
+    }
+
+    pub fn series(&self, row: &str, contender: &str, figure: &str) -> Option<&Series> {
+        self.0.iter().find(|series| series.is(row, contender, figure))
+    }
+
+    /// The median over the rounds, or NaN if it was not measured.
+    pub fn median(&self, row: &str, contender: &str, figure: &str) -> f64 {
+        self.series(row, contender, figure).map_or(f64::NAN, |series| series.quantile(0.5))
+    }
+
+    /// The highest value of any round.
+    pub fn worst(&self, row: &str, contender: &str, figure: &str) -> f64 {
+        self.series(row, contender, figure).map_or(f64::NAN, |series| series.quantile(1.0))
+    }
+
+    /// The median over the rounds of one contender's figure divided by another's in that round.
+    pub fn ratio(&self, row: &str, [over, under]: [&str; 2], figure: &str) -> f64 {
+        let both = self.series(row, over, figure).zip(self.series(row, under, figure));
+        both.map_or(f64::NAN, |(over, under)| {
+            quantile(over.values.iter().zip(&under.values).map(|(a, b)| a / b).collect(), 0.5)
+        })
+    }
+
+    /// The library, other than punctual, with the lowest median.
+    pub fn best_peer(&self, row: &str, figure: &str) -> &str {
+        let is_peer = |name: &str| !name.starts_with("punctual") && !name.starts_with("bare");
+        let peers =
+            self.0.iter().filter(|it| it.is(row, &it.contender, figure) && is_peer(&it.contender));
+        let best = peers.min_by(|a, b| a.quantile(0.5).total_cmp(&b.quantile(0.5)));
+        best.map_or("none", |series| &series.contender)
+    }
+}
+
+impl Series {
+    fn is(&self, row: &str, contender: &str, figure: &str) -> bool {
+        self.row == row && self.contender == contender && self.figure == figure
+    }
+
+    pub fn quantile(&self, share: f64) -> f64 {
+        quantile(self.values.clone(), share)
+    }
+}

@@ -1,0 +1,77 @@
+//! The chain of timers, while a million others come due.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use punctual::{Context, EventLoop};
+
+use super::lateness::Chain;
+use crate::measure::{quantile, thread_cpu};
+use crate::peers::{self, Scenario};
+use crate::row::Bound::AtMost;
+use crate::row::{Row, Sample, contender, target};
+
+const SPREAD: Duration = Duration::from_secs(10);
+/// Time enough to arm them all before the first is due.
+const HEAD_START: Duration = Duration::from_secs(1);
+/// At 1.1 ms a link, the chain lasts nearly as long as the crowd.
+const LINKS: usize = 8_000;
+
+pub fn row() -> Row {
+    Row {
+        name: "crowded",
+        size: 1_000_000,
+        counted: false,
+        contenders: vec![contender("punctual", punctual)],
+        targets: |results| {
+            let p90 = |row| results.median(row, "punctual", "p90 µs");
+            let longest = results.median("crowded", "punctual", "longest turn µs");
+            vec![
+                target("p90 ÷ idle p90", p90("crowded") / p90("idle"), AtMost(2.0)),
+                target("longest turn, µs of CPU", longest, AtMost(200.0)),
+            ]
+        },
+    }
+}
+
+/// Returns when the first of them may be due.
+fn arm_crowd(cx: &mut Context, count: usize) -> Instant {
+    let (start, mut random) = (cx.now() + HEAD_START, fastrand::Rng::with_seed(2));
+    for _ in 0..count {
+        cx.run_at(start + SPREAD.mul_f64(random.f64()), |_| ());
+    }
+    start
+}
+
+fn punctual(count: usize) -> Result<Sample> {
+    let (chain, mut event_loop) = (Chain::new(LINKS, 0)?, EventLoop::new()?);
+    let (start, running) = (arm_crowd(&mut event_loop, count), Rc::clone(&chain));
+    event_loop.run_at(start, |cx| {
+        if let Some(first) = running.start() {
+            peers::punctual_chain(cx, first, running);
+        }
+    });
+    event_loop.run()?;
+    let mut sample = chain.sample();
+    sample.push(("longest turn µs".to_owned(), longest_turn(count)?));
+    Ok(sample)
+}
+
+/// On virtual time the turns are the same in every replay. So the least that each takes in two
+/// replays leaves out interrupts and the host's pauses, which are charged to the thread too.
+fn longest_turn(count: usize) -> Result<f64> {
+    let replay = || -> Result<Vec<Duration>> {
+        let mut event_loop = EventLoop::builder().virtual_time().build()?;
+        let (end, mut turns) = (arm_crowd(&mut event_loop, count) + SPREAD, Vec::new());
+        event_loop.run_at(end, |_| ());
+        while event_loop.now() < end {
+            let before = thread_cpu();
+            event_loop.run_once(None)?;
+            turns.push(thread_cpu() - before);
+        }
+        Ok(turns)
+    };
+    let least = replay()?.into_iter().zip(replay()?).map(|(a, b)| a.min(b).as_secs_f64() * 1e6);
+    Ok(quantile(least.collect(), 1.0))
+}

@@ -1,0 +1,119 @@
+//! Two sleeping loops, one on each core, bounce a task between them.
+
+use std::sync::{Barrier, OnceLock};
+use std::thread;
+
+use anyhow::Result;
+use punctual::{Context, EventLoop, Handle};
+use rustix::event::epoll::EventFlags;
+use rustix::event::{EventfdFlags, eventfd};
+
+use crate::measure::{Core, Stopwatch, pin_to};
+use crate::peers::bare::Epoll;
+use crate::peers::tokio_runtime;
+use crate::row::Bound::AtMost;
+use crate::row::{Row, Sample, contender, sample, target};
+
+pub fn row() -> Row {
+    Row {
+        name: "wake",
+        size: 40_000,
+        counted: false,
+        contenders: vec![
+            contender("punctual", punctual),
+            contender("bare", bare),
+            contender("tokio", tokio),
+            contender("calloop", calloop),
+        ],
+        targets: |results| {
+            let best = results.best_peer("wake", "round trip µs");
+            let ratio = results.ratio("wake", ["punctual", best], "round trip µs");
+            vec![target(&format!("punctual ÷ best peer ({best})"), ratio, AtMost(1.0))]
+        },
+    }
+}
+
+/// Runs `side` on both cores, each with its own argument.
+fn measure<T: Send>(
+    trips: usize,
+    [first, second]: [T; 2],
+    side: impl Fn(T) -> Result<()> + Sync,
+) -> Result<Sample> {
+    let stopwatch = Stopwatch::start();
+    thread::scope(|scope| {
+        let other = scope.spawn(|| pin_to(Core::First).and_then(|()| side(first)));
+        pin_to(Core::Second).and_then(|()| side(second)).and(other.join().expect("a side panicked"))
+    })?;
+    Ok(sample([("round trip µs", stopwatch.nanos_each(trips) / 1e3)]))
+}
+
+fn punctual(trips: usize) -> Result<Sample> {
+    static HANDLES: [OnceLock<Handle>; 2] = [const { OnceLock::new() }; 2];
+
+    fn bounce(cx: &mut Context, hops_left: usize) {
+        let other = HANDLES[(hops_left + 1) % 2].wait();
+        if hops_left == 0 {
+            other.stop();
+            cx.stop();
+        } else {
+            other.post(move |cx| bounce(cx, hops_left - 1)).expect("the other loop is running");
+        }
+    }
+
+    measure(trips, [0, 1], |side| {
+        let mut event_loop = EventLoop::new()?;
+        HANDLES[side].get_or_init(|| event_loop.handle());
+        if side == 0 {
+            event_loop.defer(move |cx| bounce(cx, 2 * trips));
+        }
+        Ok(event_loop.run()?)
+    })
+}
+
+fn bare(trips: usize) -> Result<Sample> {
+    let bells = [eventfd(1, EventfdFlags::empty())?, eventfd(0, EventfdFlags::empty())?];
+    let ready = Barrier::new(2);
+    measure(trips, [0, 1], |side| {
+        let (epoll, mut events) = (Epoll::new()?, Vec::new());
+        epoll.add(&bells[side], 0, EventFlags::IN | EventFlags::ET)?;
+        ready.wait();
+        for _ in 0..trips {
+            _ = epoll.wait(&mut events)?;
+            rustix::io::write(&bells[1 - side], &1u64.to_ne_bytes())?;
+        }
+        Ok(())
+    })
+}
+
+fn tokio(trips: usize) -> Result<Sample> {
+    let [(to_first, first), (to_second, second)] =
+        [(); 2].map(|()| tokio::sync::mpsc::unbounded_channel());
+    to_first.send(())?;
+    measure(trips, [(first, to_second), (second, to_first)], |(mut inbox, other)| {
+        tokio_runtime()?.block_on(async {
+            for _ in 0..trips {
+                inbox.recv().await;
+                // The last one finds the other side gone.
+                _ = other.send(());
+            }
+            Ok(())
+        })
+    })
+}
+
+fn calloop(trips: usize) -> Result<Sample> {
+    let [(to_first, first), (to_second, second)] = [(); 2].map(|()| calloop::channel::channel());
+    to_first.send(())?;
+    measure(trips, [(first, to_second), (second, to_first)], |(inbox, other)| {
+        let (mut event_loop, mut hops) = (calloop::EventLoop::try_new()?, 0);
+        let inserted = event_loop.handle().insert_source(inbox, |_, _, hops| {
+            *hops += 1;
+            _ = other.send(());
+        });
+        inserted.map_err(|failed| failed.error)?;
+        while hops < trips {
+            event_loop.dispatch(None, &mut hops)?;
+        }
+        Ok(())
+    })
+}

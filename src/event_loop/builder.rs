@@ -1,0 +1,89 @@
+//! A loop's options.
+
+use std::io;
+use std::time::Duration;
+
+use super::clock::ClockKind;
+use super::{Context, EventLoop, PanicPolicy};
+use crate::timer::Precision;
+
+/// The options of an [`EventLoop`]. A [`Pool`](crate::Pool) takes one for all its loops.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    pub(super) name: String,
+    pub(super) precision: Precision,
+    pub(super) spin_budget: f64,
+    pub(super) panic_policy: PanicPolicy,
+    pub(super) clock: ClockKind,
+    pub(super) task_limit: usize,
+    pub(super) slow_callback: Option<Duration>,
+}
+
+impl Default for Builder {
+    fn default() -> Builder {
+        Builder {
+            name: "punctual".to_owned(),
+            precision: Precision::Standard,
+            spin_budget: 0.1,
+            panic_policy: PanicPolicy::Catch,
+            clock: ClockKind::Real,
+            task_limit: 65_536,
+            slow_callback: None,
+        }
+    }
+}
+
+impl Builder {
+    /// Names the loop in reports.
+    pub fn name(self, name: impl Into<String>) -> Builder {
+        Builder { name: name.into(), ..self }
+    }
+
+    /// Sets the precision of timers that do not choose one. The default is `Standard`.
+    pub fn precision(self, precision: Precision) -> Builder {
+        Builder { precision, ..self }
+    }
+
+    /// Sets the share of a core, from 0 to 1, that `Exact` timers may spend spinning. The default
+    /// is 0.1.
+    pub fn spin_budget(self, share: f64) -> Builder {
+        Builder { spin_budget: share, ..self }
+    }
+
+    /// Chooses what a panic in a callback does. The default is to catch it.
+    pub fn panic_policy(self, panic_policy: PanicPolicy) -> Builder {
+        Builder { panic_policy, ..self }
+    }
+
+    /// Gives the loop a clock that stands still while there is work, and jumps to the next
+    /// deadline when there is none. Read it with [`Context::now`].
+    pub fn virtual_time(self) -> Builder {
+        Builder { clock: ClockKind::Virtual, ..self }
+    }
+
+    /// Sets how many tasks may wait before [`try_post`](crate::Handle::try_post) refuses. The
+    /// default is 65,536.
+    pub fn task_limit(self, task_limit: usize) -> Builder {
+        Builder { task_limit, ..self }
+    }
+
+    /// Names each callback that runs longer than `threshold` in a `tracing` warning. This costs
+    /// two reads of the clock per callback, and is off by default.
+    pub fn report_slow_callbacks(self, threshold: Duration) -> Builder {
+        Builder { slow_callback: Some(threshold), ..self }
+    }
+
+    /// Makes the loop, on this thread.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for a spin budget outside 0 to 1, or the system's error.
+    pub fn build(self) -> io::Result<EventLoop> {
+        if !(0.0..=1.0).contains(&self.spin_budget) {
+            let message = format!("the spin budget must be from 0 to 1, not {}", self.spin_budget);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Context::new(self).map(|cx| EventLoop { cx })
+    }
+}

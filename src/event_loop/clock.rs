@@ -1,0 +1,69 @@
+//! A loop's clock, real or virtual. Any thread may read it.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::timer::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ClockKind {
+    Real,
+    Virtual,
+}
+
+pub(super) struct Clock {
+    pub(super) origin: Instant,
+    pub(super) kind: ClockKind,
+    virtual_now: AtomicI64,
+}
+
+impl Clock {
+    pub(super) fn new(kind: ClockKind) -> Clock {
+        Clock { origin: Instant::now(), kind, virtual_now: AtomicI64::new(0) }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Time {
+        match self.kind {
+            ClockKind::Real => self.real_now(),
+            ClockKind::Virtual => Time(self.virtual_now.load(Ordering::Relaxed)),
+        }
+    }
+
+    #[inline]
+    pub(super) fn real_now(&self) -> Time {
+        self.time_of(Instant::now())
+    }
+
+    #[inline]
+    pub(super) fn instant_now(&self) -> Instant {
+        match self.kind {
+            ClockKind::Real => Instant::now(),
+            ClockKind::Virtual => self.instant_of(self.now()),
+        }
+    }
+
+    pub(super) fn jump_to(&self, time: Time) {
+        self.virtual_now.fetch_max(time.0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn time_of(&self, instant: Instant) -> Time {
+        match instant.checked_duration_since(self.origin) {
+            Some(after) => Time::ZERO + after,
+            None => self.time_before_origin(instant),
+        }
+    }
+
+    #[cold]
+    fn time_before_origin(&self, instant: Instant) -> Time {
+        Time::ZERO - (self.origin - instant)
+    }
+
+    /// Only for a time that has come, which an `Instant` can always hold.
+    #[inline]
+    pub(super) fn instant_of(&self, time: Time) -> Instant {
+        let distance = Duration::from_nanos(time.0.unsigned_abs());
+        if time < Time::ZERO { self.origin - distance } else { self.origin + distance }
+    }
+}

@@ -1,0 +1,118 @@
+//! The state of a loop, as lent to its callbacks.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{fmt, io};
+
+use super::guard::Guard;
+use super::handle::Shared;
+use super::job::{self, LocalJob};
+use super::tasks::InHand;
+use super::timers::TimerCallback;
+use super::turn::Overload;
+use super::watch::Watch;
+use super::{Builder, Handle, LocalHandle, Storage};
+use crate::registry::Registry;
+use crate::sys::Poller;
+use crate::timer::{Precision, Spinner, TimerQueue};
+
+/// A loop, as its callbacks see it. Everything but running it is done through here.
+///
+/// The type parameter is not for use. It leaves a `Context` without a size, so that a callback
+/// cannot move its running loop's state into another loop:
+///
+/// ```compile_fail,E0277
+/// let mut event_loop = punctual::EventLoop::new().unwrap();
+/// event_loop.defer(|cx| {
+///     let mut other = punctual::EventLoop::new().unwrap();
+///     std::mem::swap(cx, &mut *other);
+/// });
+/// ```
+///
+/// Nor can a callback start its loop again from inside:
+///
+/// ```compile_fail,E0599
+/// let mut event_loop = punctual::EventLoop::new().unwrap();
+/// event_loop.defer(|cx| cx.run().unwrap());
+/// ```
+pub struct Context<Unsized: ?Sized = [()]> {
+    pub(super) shared: Arc<Shared>,
+    pub(super) poller: Poller,
+    pub(super) watches: Registry<Watch>,
+    pub(super) timers: TimerQueue<TimerCallback>,
+    pub(super) precision: Precision,
+    pub(super) spinner: Spinner,
+    pub(super) overload: Overload,
+    pub(super) local: LocalHandle,
+    pub(super) tasks: InHand,
+    pub(super) shutdown_hooks: VecDeque<LocalJob>,
+    pub(super) storage: Storage,
+    pub(super) guard: Guard,
+    _unsized: Unsized,
+}
+
+impl Context {
+    pub(super) fn new(options: Builder) -> io::Result<Box<Context>> {
+        let (shared, poller) = Shared::new(&options)?;
+        Ok(Box::new(Context {
+            shared: Arc::new(shared),
+            poller,
+            watches: Registry::default(),
+            timers: TimerQueue::new(),
+            precision: options.precision,
+            spinner: Spinner::new(options.spin_budget),
+            overload: Overload::default(),
+            local: LocalHandle::new(),
+            tasks: InHand::default(),
+            shutdown_hooks: VecDeque::new(),
+            storage: Storage::new(),
+            guard: Guard::new(&options),
+            _unsized: [],
+        }))
+    }
+
+    /// Reads the loop's clock. Unless time is virtual, this is `Instant::now()`.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.shared.clock.instant_now()
+    }
+
+    /// Makes [`run`](crate::EventLoop::run) return at the end of this turn, or of its first turn
+    /// if the loop is not running.
+    pub fn stop(&mut self) {
+        self.shared.queue.request_stop();
+    }
+
+    /// Returns a handle through which other threads reach this loop.
+    pub fn handle(&self) -> Handle {
+        Handle { shared: Arc::clone(&self.shared) }
+    }
+
+    /// Returns a handle through which code on this thread that has no `Context`, such as a
+    /// destructor, can defer work.
+    pub fn local_handle(&self) -> LocalHandle {
+        self.local.clone()
+    }
+
+    /// Runs `f` when the loop is dropped: after the last task, and while its watches and timers
+    /// still exist. Hooks run in the order they were added.
+    pub fn on_shutdown(&mut self, f: impl FnOnce(&mut Context) + 'static) {
+        self.shutdown_hooks.push_back(job::local(f));
+    }
+
+    /// This loop's values, one of each type.
+    pub fn storage(&mut self) -> &mut Storage {
+        &mut self.storage
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("name", &self.shared.name)
+            .field("watches", &self.watches.len())
+            .field("timers", &self.timers.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,125 @@
+//! Work put off until the current batch of callbacks ends.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt;
+use std::rc::Rc;
+
+use super::guard::Kind;
+use super::job::{self, LocalJob};
+use super::{Closed, Context};
+
+/// Defers work to a loop from its own thread, where there is no [`Context`] to hand.
+///
+/// A guard can use one to cancel its timer when it is dropped:
+///
+/// ```
+/// use punctual::{LocalHandle, TimerId};
+///
+/// struct CancelOnDrop(LocalHandle, TimerId);
+///
+/// impl Drop for CancelOnDrop {
+///     fn drop(&mut self) {
+///         let id = self.1;
+///         // An error means that the loop is gone, and the timer with it.
+///         let _ = self.0.defer(move |cx| _ = cx.cancel(id));
+///     }
+/// }
+/// ```
+#[derive(Clone)]
+pub struct LocalHandle {
+    /// Never borrowed while user code runs.
+    lists: Rc<RefCell<Lists>>,
+}
+
+/// Who is deferring, which decides when the work runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Deferred work, or code outside a turn: the work waits for the next turn.
+    Later,
+    /// An I/O or task batch.
+    Batch,
+    /// A timer pass, which may be in the middle of a batch.
+    Pass,
+}
+
+struct Lists {
+    by_scope: [VecDeque<LocalJob>; 3],
+    /// `None` once the loop is gone.
+    scope: Option<Scope>,
+}
+
+impl LocalHandle {
+    pub(super) fn new() -> LocalHandle {
+        let lists = Lists { by_scope: Default::default(), scope: Some(Scope::Later) };
+        LocalHandle { lists: Rc::new(RefCell::new(lists)) }
+    }
+
+    /// Does what [`Context::defer`] does.
+    ///
+    /// # Errors
+    ///
+    /// The loop has shut down.
+    #[inline]
+    pub fn defer(&self, f: impl FnOnce(&mut Context) + 'static) -> Result<(), Closed> {
+        let scope = self.lists.borrow().scope.ok_or(Closed)?;
+        self.lists.borrow_mut().by_scope[scope as usize].push_back(job::local(f));
+        Ok(())
+    }
+
+    /// Changes the scope, and returns the one before.
+    #[inline]
+    pub(super) fn enter(&self, scope: Scope) -> Scope {
+        let current = &mut self.lists.borrow_mut().scope;
+        current.as_mut().map_or(scope, |current| std::mem::replace(current, scope))
+    }
+
+    #[inline]
+    pub(super) fn waiting(&self, scope: Scope) -> usize {
+        self.lists.borrow().by_scope[scope as usize].len()
+    }
+
+    pub(super) fn close(&self) {
+        self.lists.borrow_mut().scope = None;
+    }
+
+    #[inline]
+    fn pop(&self, scope: Scope) -> Option<LocalJob> {
+        self.lists.borrow_mut().by_scope[scope as usize].pop_front()
+    }
+}
+
+impl Context {
+    /// Runs `f` when the current timer pass, I/O batch or task batch ends.
+    ///
+    /// Work deferred by deferred work, or from outside the loop, runs at the start of the next
+    /// turn. The loop does not sleep meanwhile.
+    #[inline]
+    pub fn defer(&mut self, f: impl FnOnce(&mut Context) + 'static) {
+        // The list closes only after the last callback has run.
+        _ = self.local.defer(f);
+    }
+
+    /// Runs what `scope` has deferred so far, and `between` after each.
+    #[inline]
+    pub(super) fn run_deferred(&mut self, scope: Scope, between: impl Fn(&mut Context)) {
+        self.local.enter(Scope::Later);
+        for _ in 0..self.local.waiting(scope) {
+            let Some(mut job) = self.local.pop(scope) else { break };
+            self.run_job(Kind::Deferred, &mut *job);
+            between(self);
+        }
+    }
+
+    pub(super) fn discard_deferred(&mut self) {
+        while let Some(job) = self.local.pop(Scope::Later) {
+            self.discard(job);
+        }
+    }
+}
+
+impl fmt::Debug for LocalHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalHandle").finish_non_exhaustive()
+    }
+}

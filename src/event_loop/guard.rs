@@ -1,0 +1,122 @@
+//! Runs user code: contains its panics, and reports it when it is slow.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::time::{Duration, Instant};
+
+use super::{Builder, Context};
+
+/// What a panic in a callback does to its loop.
+///
+/// Either way it is reported as a `tracing` error and counted in [`Stats`](crate::Stats), and the
+/// watch or timer that panicked is removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PanicPolicy {
+    /// The loop goes on.
+    #[default]
+    Catch,
+    /// The loop finishes its turn, then the panic continues out of `run`. Use this in tests, or
+    /// an assertion inside a callback cannot fail them.
+    Propagate,
+}
+
+pub(super) trait Named {
+    /// The type of the user's closure, which includes the function it was written in.
+    fn name(&self) -> &'static str;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Kind {
+    Watch,
+    Timer,
+    Task,
+    Deferred,
+    ShutdownHook,
+    Contained,
+}
+
+type Payload = Box<dyn Any + Send>;
+
+pub(super) struct Guard {
+    policy: PanicPolicy,
+    slow: Option<Duration>,
+    to_propagate: Option<Payload>,
+}
+
+impl Guard {
+    pub(super) fn new(options: &Builder) -> Guard {
+        Guard { policy: options.panic_policy, slow: options.slow_callback, to_propagate: None }
+    }
+
+    #[inline]
+    pub(super) fn propagate(&mut self) {
+        if let Some(payload) = self.to_propagate.take() {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+impl Context {
+    /// What a panic in a callback does to this loop.
+    pub fn panic_policy(&self) -> PanicPolicy {
+        self.guard.policy
+    }
+
+    /// Runs `f` now. If it panics, returns `None` and treats the panic as the loop's
+    /// [`PanicPolicy`] says, without ending the callback that called this.
+    ///
+    /// A callback that serves many clients uses this so that a panic costs only one of them.
+    #[inline]
+    pub fn contain<R, F: FnOnce(&mut Context) -> R>(&mut self, f: F) -> Option<R> {
+        panic::catch_unwind(AssertUnwindSafe(|| f(self)))
+            .map_err(|payload| self.caught(Kind::Contained, std::any::type_name::<F>(), payload))
+            .ok()
+    }
+
+    /// Calls a user's callback. Returns `None` if it panicked.
+    #[inline]
+    pub(super) fn invoke<C: Named + ?Sized, R>(
+        &mut self,
+        kind: Kind,
+        callback: &mut C,
+        call: impl FnOnce(&mut C, &mut Context) -> R,
+    ) -> Option<R> {
+        let started = self.guard.slow.map(|_| Instant::now());
+        let result = panic::catch_unwind(AssertUnwindSafe(|| call(callback, self)));
+        if let Some(started) = started {
+            self.report_if_slow(kind, callback.name(), started.elapsed());
+        }
+        result.map_err(|payload| self.caught(kind, callback.name(), payload)).ok()
+    }
+
+    /// Drops something of the user's, whose destructor may panic.
+    #[inline]
+    pub(super) fn discard<T>(&mut self, value: T) {
+        self.contain(|_| drop(value));
+    }
+
+    #[inline(never)]
+    fn report_if_slow(&self, kind: Kind, callback: &str, took: Duration) {
+        if self.guard.slow.is_some_and(|threshold| took > threshold) {
+            let event_loop = self.shared.name.as_str();
+            tracing::warn!(event_loop, ?kind, callback, ?took, "a callback ran too long");
+        }
+    }
+
+    #[cold]
+    fn caught(&mut self, kind: Kind, callback: &str, payload: Payload) {
+        self.shared.meters.panics.add_one();
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let panic = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        let event_loop = self.shared.name.as_str();
+        tracing::error!(event_loop, ?kind, callback, panic, "a callback panicked");
+
+        if self.guard.policy == PanicPolicy::Propagate && self.guard.to_propagate.is_none() {
+            self.guard.to_propagate = Some(payload);
+        } else if let Err(again) = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+            // A payload whose destructor panics could go on doing so for ever.
+            std::mem::forget(again);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A loop as other threads see it.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use crossbeam_utils::CachePadded;
+use smallbox::smallbox;
+
+use super::clock::Clock;
+use super::job::{Inline, Job, Once};
+use super::load::Load;
+use super::queue::{Lane, Queue, Refusal, Wake};
+use super::stats::Meters;
+use super::{Builder, Closed, Context, TryPostError};
+use crate::sys::{Poller, Waker};
+
+/// Reaches a loop from any thread. Two handles are equal if they reach the same loop.
+///
+/// A handle does not keep its loop running; once the loop is dropped, posts get [`Closed`].
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) shared: Arc<Shared>,
+}
+
+pub(super) type Task = Inline<dyn Job + Send>;
+
+pub(super) struct Shared {
+    pub(super) id: LoopId,
+    pub(super) name: String,
+    pub(super) owner: ThreadId,
+    pub(super) clock: Clock,
+    task_limit: usize,
+    pub(super) queue: Queue<Task, Waker>,
+    pub(super) load: CachePadded<Load>,
+    pub(super) meters: CachePadded<Meters>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct LoopId(u32);
+
+impl Shared {
+    pub(super) fn new(options: &Builder) -> io::Result<(Shared, Poller)> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(0);
+        let clock = Clock::new(options.clock);
+        let poller = Poller::new(clock.origin)?;
+        let id = NEXT_ID
+            .fetch_update(Relaxed, Relaxed, |id| id.checked_add(1))
+            .map_err(|_| io::Error::other("this process has made 2³² event loops"))?;
+        let shared = Shared {
+            id: LoopId(id),
+            name: options.name.clone(),
+            owner: thread::current().id(),
+            clock,
+            task_limit: options.task_limit,
+            queue: Queue::new(poller.waker()),
+            load: CachePadded::default(),
+            meters: CachePadded::default(),
+        };
+        Ok((shared, poller))
+    }
+}
+
+impl Wake for Waker {
+    fn wake(&self) {
+        Waker::wake(self);
+    }
+}
+
+impl Handle {
+    /// Runs `f` on the loop: exactly once, after this thread's earlier posts, and never inline.
+    ///
+    /// A closure of up to 24 bytes is not allocated. There is no limit on waiting tasks here; see
+    /// [`try_post`](Self::try_post).
+    ///
+    /// # Errors
+    ///
+    /// The loop has shut down.
+    #[inline]
+    pub fn post(&self, f: impl FnOnce(&mut Context) + Send + 'static) -> Result<(), Closed> {
+        self.post_to(Lane::Normal, f)
+    }
+
+    /// Like [`post`](Self::post), but ahead of the tasks waiting there.
+    ///
+    /// # Errors
+    ///
+    /// The loop has shut down.
+    pub fn post_first(&self, f: impl FnOnce(&mut Context) + Send + 'static) -> Result<(), Closed> {
+        self.post_to(Lane::First, f)
+    }
+
+    /// Like [`post`](Self::post), but refuses past the loop's [limit](Builder::task_limit).
+    ///
+    /// # Errors
+    ///
+    /// The queue is full, or the loop has shut down. Both hand `f` back.
+    pub fn try_post<F>(&self, f: F) -> Result<(), TryPostError<F>>
+    where
+        F: FnOnce(&mut Context) + Send + 'static,
+    {
+        let pushed = self.shared.queue.push(Lane::Normal, self.shared.task_limit, f, task);
+        pushed.map_err(|(refusal, f)| match refusal {
+            Refusal::Full => TryPostError::Full(f),
+            Refusal::Closed => TryPostError::Closed(f),
+        })
+    }
+
+    /// Does what [`Context::stop`] does. A pool's loop then closes.
+    pub fn stop(&self) {
+        self.shared.queue.request_stop();
+    }
+
+    /// Whether the loop has begun to shut down, so that posts are refused.
+    pub fn is_closed(&self) -> bool {
+        self.shared.queue.is_closed()
+    }
+
+    /// The name that the loop was given.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Reads the loop's clock, as [`Context::now`] does.
+    pub fn now(&self) -> Instant {
+        self.shared.clock.instant_now()
+    }
+
+    /// The share of about the last second that the loop spent working, from 0 to 1.
+    ///
+    /// It counts a callback that is still running, and does not count spinning.
+    pub fn load(&self) -> f64 {
+        self.shared.load.share(self.shared.clock.real_now())
+    }
+
+    /// How long it is since the loop last had nothing to do. Zero while it waits.
+    ///
+    /// This shows a stuck loop sooner than [`load`](Self::load) does.
+    pub fn busy_for(&self) -> Duration {
+        self.shared.load.busy_for(self.shared.clock.real_now())
+    }
+
+    #[inline]
+    pub(super) fn post_to<F>(&self, lane: Lane, f: F) -> Result<(), Closed>
+    where
+        F: FnOnce(&mut Context) + Send + 'static,
+    {
+        // A large closure is boxed here, before the lock is taken.
+        self.shared.queue.push(lane, usize::MAX, task(f), |task| task).map_err(|_| Closed)
+    }
+}
+
+#[inline]
+fn task(f: impl FnOnce(&mut Context) + Send + 'static) -> Task {
+    smallbox!(Once(Some(f)))
+}
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Handle) -> bool {
+        self.shared.id == other.shared.id
+    }
+}
+
+impl Eq for Handle {}
+
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.shared.id.hash(state);
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,44 @@
+//! Closures that run once, stored inline when they are small.
+
+use smallbox::space::S4;
+use smallbox::{SmallBox, smallbox};
+
+use super::Context;
+use super::guard::{Kind, Named};
+
+pub(super) trait Job: Named {
+    fn run(&mut self, cx: &mut Context);
+}
+
+/// Room for a 24-byte closure, and for the tag that says whether it has run.
+pub(super) type Inline<T> = SmallBox<T, S4>;
+pub(super) type LocalJob = Inline<dyn Job>;
+
+/// A `FnOnce` that can be called through a reference.
+pub(super) struct Once<F>(pub(super) Option<F>);
+
+impl<F> Named for Once<F> {
+    fn name(&self) -> &'static str {
+        std::any::type_name::<F>()
+    }
+}
+
+impl<F: FnOnce(&mut Context)> Job for Once<F> {
+    fn run(&mut self, cx: &mut Context) {
+        if let Some(f) = self.0.take() {
+            f(cx);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn local(f: impl FnOnce(&mut Context) + 'static) -> LocalJob {
+    smallbox!(Once(Some(f)))
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn run_job(&mut self, kind: Kind, job: &mut dyn Job) {
+        self.invoke(kind, job, |job, cx| job.run(cx));
+    }
+}

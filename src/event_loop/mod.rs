@@ -1,0 +1,145 @@
+//! The loop, and everything that reaches it.
+
+mod builder;
+mod call;
+mod clock;
+mod context;
+mod current;
+mod defer;
+mod error;
+mod guard;
+mod handle;
+mod job;
+mod load;
+mod queue;
+mod remote_timer;
+mod shutdown;
+mod stats;
+mod storage;
+mod tasks;
+mod timer_builder;
+mod timers;
+mod turn;
+mod wait;
+mod watch;
+
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use builder::Builder;
+pub use context::Context;
+pub use defer::LocalHandle;
+pub use error::{CallError, Closed, TryPostError, WatchError};
+pub use guard::PanicPolicy;
+pub use handle::Handle;
+pub use remote_timer::{RemoteTimer, RemoteTimerBuilder};
+pub use stats::{Lateness, Stats};
+pub use storage::Storage;
+pub use timer_builder::TimerBuilder;
+pub use timers::{Tick, TimerId};
+pub use watch::{Event, WatchId};
+
+/// What the task queue is built from. Its model test supplies loom's versions instead.
+mod sync {
+    pub(super) use std::sync::Mutex;
+    pub(super) use std::sync::atomic::AtomicBool;
+
+    pub(super) use crate::lock;
+}
+
+/// An event loop. It runs on the thread that made it, and derefs to its [`Context`].
+///
+/// Dropping it closes its queue, runs the tasks already accepted, runs the
+/// [`on_shutdown`](Context::on_shutdown) hooks, then drops its watches and timers.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let mut event_loop = punctual::EventLoop::new()?;
+/// event_loop.run_after(Duration::from_micros(250), |cx| cx.stop());
+/// event_loop.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// It cannot be sent to another thread; send its [`Handle`].
+///
+/// ```compile_fail,E0277
+/// let event_loop = punctual::EventLoop::new().unwrap();
+/// std::thread::spawn(move || drop(event_loop));
+/// ```
+pub struct EventLoop {
+    cx: Box<Context>,
+}
+
+impl EventLoop {
+    /// Makes a loop with the default options.
+    ///
+    /// # Errors
+    ///
+    /// The system's, for instance when the process is out of descriptors.
+    pub fn new() -> io::Result<EventLoop> {
+        Builder::default().build()
+    }
+
+    /// Starts on a loop with other options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Runs until stopped. It may be run again afterwards.
+    ///
+    /// # Errors
+    ///
+    /// The system's, if waiting fails. Nothing is lost, and the loop may be run again.
+    pub fn run(&mut self) -> io::Result<()> {
+        let _running = self.cx.enter();
+        loop {
+            self.cx.turn(None)?;
+            if self.cx.shared.queue.take_stop() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Runs one turn: waits up to `max_wait` for something to do, then does what is ready.
+    ///
+    /// A stop request cuts the wait short, and is used up by this turn.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub fn run_once(&mut self, max_wait: Option<Duration>) -> io::Result<()> {
+        let _running = self.cx.enter();
+        self.cx.turn(max_wait)?;
+        self.cx.shared.queue.take_stop();
+        Ok(())
+    }
+}
+
+impl Deref for EventLoop {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.cx
+    }
+}
+
+impl DerefMut for EventLoop {
+    fn deref_mut(&mut self) -> &mut Context {
+        &mut self.cx
+    }
+}
+
+impl Drop for EventLoop {
+    fn drop(&mut self) {
+        let _running = self.cx.enter();
+        self.cx.shut_down();
+    }
+}
+
+impl fmt::Debug for EventLoop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EventLoop").field(&self.cx).finish()
+    }
+}

@@ -1,0 +1,100 @@
+//! A timer's options.
+
+use std::time::{Duration, Instant};
+
+use smallbox::smallbox;
+
+use super::clock::Clock;
+use super::job::Once;
+use super::timers::Periodic;
+use super::{Context, Tick, TimerId};
+use crate::timer::{Grid, MissedTicks, Precision, Time};
+
+/// A timer with options, from [`Context::timer`]. End it with `at`, `after` or `every`.
+///
+/// ```
+/// use std::time::Duration;
+/// use punctual::{EventLoop, MissedTicks, Precision};
+///
+/// let mut event_loop = EventLoop::new()?;
+/// event_loop
+///     .timer()
+///     .precision(Precision::Exact)
+///     .on_missed(MissedTicks::Burst)
+///     .every(Duration::from_secs(1) / 128, |cx, _tick| cx.stop());
+/// event_loop.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "no timer is armed until `at`, `after` or `every` is called"]
+pub struct TimerBuilder<'a> {
+    cx: &'a mut Context,
+    options: Options,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Options {
+    /// `None` for the loop's default.
+    pub(super) precision: Option<Precision>,
+    pub(super) on_missed: MissedTicks,
+    pub(super) start: Option<Instant>,
+}
+
+impl<'a> TimerBuilder<'a> {
+    #[inline]
+    pub(super) fn new(cx: &'a mut Context) -> TimerBuilder<'a> {
+        TimerBuilder { cx, options: Options::default() }
+    }
+
+    /// Sets the precision, in place of the loop's default.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.options.precision = Some(precision);
+        self
+    }
+
+    /// Chooses what [`every`](Self::every) does after a stall.
+    pub fn on_missed(mut self, rule: MissedTicks) -> Self {
+        self.options.on_missed = rule;
+        self
+    }
+
+    /// Puts the first tick of [`every`](Self::every) at `start`, and makes
+    /// [`after`](Self::after) count from it.
+    pub fn starting_at(mut self, start: Instant) -> Self {
+        self.options.start = Some(start);
+        self
+    }
+
+    /// Arms it as [`Context::run_at`] does.
+    #[inline]
+    pub fn at(self, when: Instant, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
+        let deadline = self.cx.shared.clock.time_of(when);
+        self.cx.arm(deadline, self.options.precision, smallbox!(Once(Some(f))))
+    }
+
+    /// Arms it as [`Context::run_after`] does.
+    #[inline]
+    pub fn after(self, delay: Duration, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
+        let deadline = self.options.deadline_after(delay, &self.cx.shared.clock);
+        self.cx.arm(deadline, self.options.precision, smallbox!(Once(Some(f))))
+    }
+
+    /// Arms it as [`Context::run_every`] does.
+    pub fn every(self, period: Duration, f: impl FnMut(&mut Context, Tick) + 'static) -> TimerId {
+        let (first, grid) = self.options.grid(period, &self.cx.shared.clock);
+        self.cx.arm(first, self.options.precision, smallbox!(Periodic { grid, f }))
+    }
+}
+
+impl Options {
+    #[inline]
+    pub(super) fn deadline_after(self, delay: Duration, clock: &Clock) -> Time {
+        self.start.map_or_else(|| clock.now(), |start| clock.time_of(start)) + delay
+    }
+
+    /// The first tick, and the grid from there on.
+    pub(super) fn grid(self, period: Duration, clock: &Clock) -> (Time, Grid) {
+        let first = self.start.map_or_else(|| clock.now() + period, |start| clock.time_of(start));
+        (first, Grid { period, on_missed: self.on_missed })
+    }
+}

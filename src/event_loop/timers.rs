@@ -1,0 +1,193 @@
+//! Timers, as the loop's own thread uses them.
+
+use std::time::{Duration, Instant};
+
+use smallbox::SmallBox;
+use smallbox::space::S2;
+
+use super::guard::{Kind, Named};
+use super::handle::LoopId;
+use super::job::{Job, Once};
+use super::{Context, TimerBuilder};
+use crate::timer::{Due, Grid, Key, Next, Precision, Time};
+
+/// Names one timer of one loop. It never comes to name another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TimerId {
+    owner: LoopId,
+    key: Key,
+}
+
+/// One firing of a periodic timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tick {
+    /// The timer, for cancelling or rescheduling it.
+    pub id: TimerId,
+    /// The grid point that this tick is for.
+    pub due: Instant,
+    /// How many grid points were skipped since the tick before.
+    pub missed: u64,
+}
+
+pub(super) trait Fire: Named {
+    /// Returns when to fire again, if ever.
+    fn fire(&mut self, cx: &mut Context, due: Due, now: Time) -> Option<Next>;
+}
+
+/// Two words inline keep a timer within 80 bytes, id and all.
+pub(super) type TimerCallback = SmallBox<dyn Fire, S2>;
+
+pub(super) struct Periodic<F> {
+    pub(super) grid: Grid,
+    pub(super) f: F,
+}
+
+impl Context {
+    /// Runs `f` at `when`, and never before. A time that has passed means as soon as possible.
+    #[inline]
+    pub fn run_at(&mut self, when: Instant, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
+        self.timer().at(when, f)
+    }
+
+    /// Runs `f` once `delay` has passed, counted from this call.
+    #[inline]
+    pub fn run_after(
+        &mut self,
+        delay: Duration,
+        f: impl FnOnce(&mut Context) + 'static,
+    ) -> TimerId {
+        self.timer().after(delay, f)
+    }
+
+    /// Runs `f` every `period`, starting one period from now, without drift.
+    ///
+    /// After a stall it fires once, and [`Tick::missed`] counts the ticks skipped. A zero period
+    /// means once a turn.
+    pub fn run_every(
+        &mut self,
+        period: Duration,
+        f: impl FnMut(&mut Context, Tick) + 'static,
+    ) -> TimerId {
+        self.timer().every(period, f)
+    }
+
+    /// Starts on a timer with options.
+    #[inline]
+    pub fn timer(&mut self) -> TimerBuilder<'_> {
+        TimerBuilder::new(self)
+    }
+
+    /// Moves a pending timer to `when`, keeping its callback.
+    ///
+    /// Returns `false` if the timer is spent, as a one-shot timer is from the moment it starts.
+    /// Postponing is cheap enough to do for every packet.
+    ///
+    /// A periodic timer's grid starts again at `when`, and that tick is due at `when` however late
+    /// it runs. So `reschedule(tick.id, tick.due + gap)` gives varying gaps that never drift.
+    #[inline]
+    pub fn reschedule(&mut self, id: TimerId, when: Instant) -> bool {
+        id.owner == self.shared.id
+            && self.timers.reschedule(id.key, self.shared.clock.time_of(when))
+    }
+
+    /// Stops a timer, even one that is already due, and drops its closure. From inside that
+    /// closure, the drop comes when it returns.
+    ///
+    /// Returns `false` if the timer is spent.
+    #[inline]
+    pub fn cancel(&mut self, id: TimerId) -> bool {
+        id.owner == self.shared.id && self.remove_timer(id.key)
+    }
+
+    /// Whether a timer may be waiting for the current callback to return.
+    ///
+    /// A long job can ask this between its steps, and [`defer`](Self::defer) the rest.
+    #[inline]
+    pub fn is_timer_due(&self) -> bool {
+        self.now_if_timer_due().is_some()
+    }
+
+    /// Reads the clock only if there is a timer.
+    #[inline]
+    pub(super) fn now_if_timer_due(&self) -> Option<Time> {
+        let first = self.timers.nothing_before();
+        (first != Time::NEVER).then(|| self.shared.clock.now()).filter(|&now| first <= now)
+    }
+
+    #[inline]
+    pub(super) fn arm(
+        &mut self,
+        deadline: Time,
+        precision: Option<Precision>,
+        callback: TimerCallback,
+    ) -> TimerId {
+        if self.timers.is_filling() {
+            self.timers.advance(self.shared.clock.now());
+        }
+        let key = self.timers.insert(deadline, precision.unwrap_or(self.precision), callback);
+        self.shared.meters.timers.set(self.timers.len());
+        self.timer_id(key)
+    }
+
+    /// Fires the timers that are due at `started`, and returns the time afterwards.
+    pub(super) fn fire_timers(&mut self, started: Time) -> Time {
+        let pass = self.timers.begin_pass(started);
+        let mut now = started;
+        while let Some((due, mut callback)) = self.timers.pop(&pass) {
+            let next =
+                self.invoke(Kind::Timer, &mut *callback, |timer, cx| timer.fire(cx, due, now));
+            let spent = match next.flatten() {
+                Some(next) => self.timers.put_back(due.key, callback, next).err(),
+                None => {
+                    self.remove_timer(due.key);
+                    Some(callback)
+                }
+            };
+            self.discard(spent);
+            self.shared.meters.lateness.record(now.since(due.firing_time));
+            now = self.shared.clock.now();
+        }
+        now
+    }
+
+    #[inline]
+    pub(super) fn remove_timer(&mut self, key: Key) -> bool {
+        let removed = self.timers.remove(key);
+        self.shared.meters.timers.set(self.timers.len());
+        removed
+    }
+
+    fn timer_id(&self, key: Key) -> TimerId {
+        TimerId { owner: self.shared.id, key }
+    }
+}
+
+impl TimerId {
+    pub(super) fn key(self) -> Key {
+        self.key
+    }
+}
+
+impl<F: FnOnce(&mut Context)> Fire for Once<F> {
+    fn fire(&mut self, cx: &mut Context, due: Due, _: Time) -> Option<Next> {
+        cx.remove_timer(due.key);
+        self.run(cx);
+        None
+    }
+}
+
+impl<F: FnMut(&mut Context, Tick)> Fire for Periodic<F> {
+    fn fire(&mut self, cx: &mut Context, due: Due, now: Time) -> Option<Next> {
+        let step = self.grid.step(due, now);
+        let (id, due) = (cx.timer_id(due.key), cx.shared.clock.instant_of(step.due));
+        (self.f)(cx, Tick { id, due, missed: step.missed });
+        Some(step.next)
+    }
+}
+
+impl<F> Named for Periodic<F> {
+    fn name(&self) -> &'static str {
+        std::any::type_name::<F>()
+    }
+}

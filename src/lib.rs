@@ -1,0 +1,33 @@
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+#![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
+
+mod event_loop;
+mod pool;
+mod registry;
+#[allow(unsafe_code)]
+mod sys;
+mod timer;
+
+pub use event_loop::{
+    Builder, CallError, Closed, Context, Event, EventLoop, Handle, Lateness, LocalHandle,
+    PanicPolicy, RemoteTimer, RemoteTimerBuilder, Stats, Storage, Tick, TimerBuilder, TimerId,
+    TryPostError, WatchError, WatchId,
+};
+pub use pool::{LoopGroup, Pool, PoolBuilder, unpinned};
+pub use sys::{Interest, Source};
+pub use timer::{MissedTicks, Precision};
+
+/// Locks one of the library's mutexes.
+///
+/// No user code runs under them, so poison cannot mean a half-made change.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Compiles and runs the manual's examples.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/timers.md")]
+    struct Timers;
+}

@@ -1,0 +1,73 @@
+//! A set of loops to spread work over.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::placement::{Candidate, Placement};
+use crate::{Handle, lock};
+
+/// Loops to spread work over. Unlike a [`Pool`](crate::Pool) it does not own them, so it can be
+/// cloned into callbacks.
+///
+/// Make one with `into()` from a `&Pool` or a `Handle`. Clones count each other's picks.
+#[derive(Clone, Debug)]
+pub struct LoopGroup {
+    handles: Arc<[Handle]>,
+    placement: Arc<Mutex<Placement>>,
+}
+
+impl LoopGroup {
+    /// Groups any loops.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if there are none.
+    pub fn new(handles: impl IntoIterator<Item = Handle>) -> io::Result<LoopGroup> {
+        let handles: Arc<[Handle]> = handles.into_iter().collect();
+        if handles.is_empty() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "at least one loop is needed"));
+        }
+        Ok(LoopGroup::of(handles))
+    }
+
+    /// Every loop of the group.
+    pub fn handles(&self) -> &[Handle] {
+        &self.handles
+    }
+
+    /// Chooses the least loaded loop.
+    ///
+    /// Recent picks count as load, so a burst is spread before it shows. A loop that is stuck is
+    /// avoided, and one that has closed is picked only if all have.
+    pub fn pick(&self) -> &Handle {
+        let candidates = self.handles.iter().map(|handle| {
+            let candidate = || Candidate { load: handle.load(), busy_for: handle.busy_for() };
+            (!handle.is_closed()).then(candidate)
+        });
+        &self.handles[lock(&self.placement).pick(candidates, Instant::now())]
+    }
+
+    fn of(handles: Arc<[Handle]>) -> LoopGroup {
+        let placement = Placement::new(handles.len(), Instant::now());
+        LoopGroup { handles, placement: Arc::new(Mutex::new(placement)) }
+    }
+}
+
+impl From<Handle> for LoopGroup {
+    fn from(handle: Handle) -> LoopGroup {
+        LoopGroup::of(Arc::new([handle]))
+    }
+}
+
+impl From<&Handle> for LoopGroup {
+    fn from(handle: &Handle) -> LoopGroup {
+        handle.clone().into()
+    }
+}
+
+impl From<&LoopGroup> for LoopGroup {
+    fn from(group: &LoopGroup) -> LoopGroup {
+        group.clone()
+    }
+}

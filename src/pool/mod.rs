@@ -1,0 +1,101 @@
+//! Loops on threads of their own. This uses only the core's public API.
+
+mod builder;
+mod group;
+mod pinning;
+mod placement;
+
+use std::thread::{self, JoinHandle};
+use std::{io, panic};
+
+pub use builder::PoolBuilder;
+pub use group::LoopGroup;
+pub use pinning::unpinned;
+
+use crate::Handle;
+
+/// Event loops, each on its own thread. Dropping the pool stops them and joins their threads.
+///
+/// ```
+/// let pool = punctual::Pool::new(2)?;
+/// let name = pool.pick().call(|cx| cx.handle().name().to_owned())?;
+/// assert!(name.starts_with("punctual-"));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Pool {
+    group: LoopGroup,
+    threads: Threads,
+}
+
+/// Stops and joins its threads when dropped, as it is if a later one fails to start.
+#[derive(Debug, Default)]
+struct Threads(Vec<(Handle, JoinHandle<io::Result<()>>)>);
+
+impl Pool {
+    /// Starts `threads` loops with the default options.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for no threads, or the system's error.
+    pub fn new(threads: usize) -> io::Result<Pool> {
+        Pool::builder().size(threads).build()
+    }
+
+    /// Starts on a pool with other options.
+    pub fn builder() -> PoolBuilder {
+        PoolBuilder::default()
+    }
+
+    /// Every loop, in the order of their threads' names.
+    pub fn handles(&self) -> &[Handle] {
+        self.group.handles()
+    }
+
+    /// Chooses a loop for new work, as [`LoopGroup::pick`] does.
+    pub fn pick(&self) -> &Handle {
+        self.group.pick()
+    }
+
+    /// Does what dropping the pool does, and says how the loops ended.
+    ///
+    /// Called on one of the pool's own threads, it does not wait for that one.
+    ///
+    /// # Errors
+    ///
+    /// The first error that ended a loop.
+    ///
+    /// # Panics
+    ///
+    /// If a loop ended by [propagating](crate::PanicPolicy::Propagate) a panic, it continues here.
+    pub fn shutdown(mut self) -> io::Result<()> {
+        self.threads.stop_and_join()
+    }
+}
+
+impl From<&Pool> for LoopGroup {
+    fn from(pool: &Pool) -> LoopGroup {
+        pool.group.clone()
+    }
+}
+
+impl Threads {
+    fn stop_and_join(&mut self) -> io::Result<()> {
+        self.0.iter().for_each(|(handle, _)| handle.stop());
+        let this_thread = thread::current().id();
+        let others = self.0.drain(..).filter(|(_, thread)| thread.thread().id() != this_thread);
+        let ends: Vec<_> = others.map(|(_, thread)| thread.join()).collect();
+        match ends.into_iter().collect::<thread::Result<Vec<_>>>() {
+            Ok(results) => results.into_iter().collect(),
+            Err(_) if thread::panicking() => Ok(()),
+            Err(payload) => panic::resume_unwind(payload),
+        }
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        // Each thread has reported its own error.
+        _ = self.stop_and_join();
+    }
+}

@@ -1,0 +1,20 @@
+//! The Linux backend: epoll, a timerfd and an eventfd.
+
+pub(crate) mod affinity;
+mod alarm;
+mod poller;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+pub(crate) use poller::{Poller, Waker};
+
+/// Takes ownership of what a descriptor-making call returned.
+///
+/// # Safety
+///
+/// `result` is -1, or an open descriptor that nothing else owns.
+unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    super::check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}

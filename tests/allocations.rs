@@ -1,0 +1,96 @@
+//! What allocates, and how much, as seen by a counting allocator.
+
+mod common;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::hint::black_box;
+
+use common::*;
+use punctual::{EventLoop, Interest};
+
+struct Counting;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static BYTES_HELD: Cell<isize> = const { Cell::new(0) };
+}
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES_HELD.set(BYTES_HELD.get() + layout.size() as isize);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        BYTES_HELD.set(BYTES_HELD.get() - layout.size() as isize);
+        // SAFETY: likewise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[track_caller]
+fn assert_steady(event_loop: &mut EventLoop, mut round: impl FnMut(&mut EventLoop)) {
+    (0..5).for_each(|_| round(event_loop));
+    let before = ALLOCATIONS.get();
+    (0..20).for_each(|_| round(event_loop));
+    assert_eq!(ALLOCATIONS.get() - before, 0);
+}
+
+#[test]
+fn dispatch_and_deferring_allocate_nothing() {
+    let mut event_loop = real_loop();
+    let _peers = [(); 20].map(|()| {
+        let (near, far) = ready_pair();
+        event_loop.watch(near, Interest::READ, |cx, _, _| cx.defer(|_| ())).unwrap();
+        far
+    });
+    assert_steady(&mut event_loop, turn);
+}
+
+#[test]
+fn ticks_and_small_one_shot_timers_allocate_nothing() {
+    for timers in [10, 2_000] {
+        let mut event_loop = virtual_loop();
+        for i in 0..timers {
+            event_loop.run_after(50 * US * i, |cx| _ = cx.run_every(100 * MS, |_, _| ()));
+        }
+        assert_steady(&mut event_loop, |event_loop| run_for(event_loop, 200 * MS));
+    }
+}
+
+#[test]
+fn posts_of_up_to_24_bytes_allocate_nothing() {
+    let mut event_loop = real_loop();
+    let (handle, payload) = (event_loop.handle(), [7u64; 3]);
+    assert_steady(&mut event_loop, |event_loop| {
+        (0..3_000).for_each(|_| handle.post(move |_| _ = black_box(payload)).unwrap());
+        turns(event_loop, 3);
+    });
+}
+
+#[test]
+fn a_timer_takes_at_most_80_bytes_with_its_id() {
+    let (mut event_loop, before) = (virtual_loop(), BYTES_HELD.get());
+    let ids: Vec<_> =
+        (0..100_000).map(|i| event_loop.run_after(SECOND + 500 * US * i, |_| ())).collect();
+    assert!((BYTES_HELD.get() - before) as usize <= 80 * ids.len());
+}
+
+#[test]
+fn memory_follows_live_timers_not_those_ever_armed() {
+    let mut event_loop = virtual_loop();
+    let mut ids: Vec<_> = (0..1_000).map(|_| event_loop.run_after(SECOND, |_| ())).collect();
+    let before = BYTES_HELD.get();
+    for i in 0..300_000 {
+        let id = event_loop.run_after(SECOND + MS * i, |_| ());
+        assert!(event_loop.cancel(std::mem::replace(&mut ids[i as usize % 1_000], id)));
+    }
+    assert!(BYTES_HELD.get() - before < 200_000);
+}

@@ -1,0 +1,17 @@
+//! The core's promises, one test each.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod calls;
+mod deferring;
+mod fairness;
+mod panics;
+mod periodic;
+mod pool;
+mod remote_timers;
+mod shutdown;
+mod stats;
+mod tasks;
+mod timers;
+mod watches;

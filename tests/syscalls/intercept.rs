@@ -1,0 +1,64 @@
+//! Stands in for some of the C library's functions, to count them or make them fail on one thread.
+
+use std::cell::Cell;
+
+use libc::{c_int, c_long, c_void, size_t, ssize_t};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Call {
+    EpollCtl,
+    EpollWait,
+    SetTimer,
+    Write,
+}
+
+const CALLS: usize = 16;
+
+thread_local! {
+    static COUNTS: [Cell<usize>; CALLS] = const { [const { Cell::new(0) }; CALLS] };
+    /// For each call, an `errno` and how many more times to fail with it.
+    static FAULTS: [Cell<(c_int, usize)>; CALLS] = const { [const { Cell::new((0, 0)) }; CALLS] };
+}
+
+/// How many times this thread makes `call` during `f`.
+pub(crate) fn count(call: Call, f: impl FnOnce()) -> usize {
+    let count = || COUNTS.with(|counts| counts[call as usize].get());
+    let before = count();
+    f();
+    count() - before
+}
+
+/// Makes this thread's next `times` uses of `call` fail.
+pub(crate) fn fail(call: Call, errno: c_int, times: usize) {
+    FAULTS.with(|faults| faults[call as usize].set((errno, times)));
+}
+
+fn intercept(call: Call, real: impl FnOnce() -> c_long) -> c_long {
+    COUNTS.with(|counts| counts[call as usize].set(counts[call as usize].get() + 1));
+    match FAULTS.with(|faults| faults[call as usize].get()) {
+        (_, 0) => real(),
+        (errno, times) => {
+            fail(call, errno, times - 1);
+            // SAFETY: the C library gives each thread a valid `errno`.
+            unsafe { *libc::__errno_location() = errno };
+            -1
+        }
+    }
+}
+
+macro_rules! stand_in {
+    ($($call:ident: $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $number:ident $(+ $extra:expr)*;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($arg: $type),*) -> $result {
+            // SAFETY: the caller's arguments go to the system call that the C library would make.
+            intercept(Call::$call, || unsafe { libc::syscall(libc::$number, $($arg),* $(, $extra)*) }) as $result
+        }
+    )*};
+}
+
+stand_in! {
+    EpollCtl: epoll_ctl(epoll: c_int, op: c_int, fd: c_int, event: *mut c_void) -> c_int = SYS_epoll_ctl;
+    EpollWait: epoll_wait(epoll: c_int, events: *mut c_void, max: c_int, ms: c_int) -> c_int = SYS_epoll_pwait + 0usize;
+    SetTimer: timerfd_settime(fd: c_int, flags: c_int, new: *const c_void, old: *mut c_void) -> c_int = SYS_timerfd_settime;
+    Write: write(fd: c_int, bytes: *const c_void, len: size_t) -> ssize_t = SYS_write;
+}
