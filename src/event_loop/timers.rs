@@ -133,8 +133,8 @@ impl Context {
     /// Fires the timers that are due at `started`, and returns the time afterwards.
     pub(super) fn fire_timers(&mut self, started: Time) -> Time {
         let pass = self.timers.begin_pass(started);
-        let mut now = started;
         while let Some((due, mut callback)) = self.timers.pop(&pass) {
+            let now = self.shared.clock.now();
             let next =
                 self.invoke(Kind::Timer, &mut *callback, |timer, cx| timer.fire(cx, due, now));
             let spent = match next.flatten() {
@@ -146,9 +146,8 @@ impl Context {
             };
             self.discard(spent);
             self.shared.meters.lateness.record(now.since(due.firing_time));
-            now = self.shared.clock.now();
         }
-        now
+        self.shared.clock.now()
     }
 
     #[inline]
