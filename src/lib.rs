@@ -3,18 +3,22 @@
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
 mod event_loop;
+#[cfg(feature = "net")]
+pub mod net;
 mod pool;
 mod registry;
+#[cfg(all(feature = "signal", unix))]
+pub mod signal;
 #[allow(unsafe_code)]
 mod sys;
 mod timer;
 
 pub use event_loop::{
     Builder, CallError, Closed, Context, Event, EventLoop, Handle, Lateness, LocalHandle,
-    PanicPolicy, RemoteTimer, RemoteTimerBuilder, Stats, Storage, Tick, TimerBuilder, TimerId,
-    TryPostError, WatchError, WatchId,
+    PanicPolicy, RemoteTimer, RemoteTimerBuilder, Reply, Stats, Storage, Tick, TimerBuilder,
+    TimerId, TryPostError, WatchError, WatchId,
 };
-pub use pool::{LoopGroup, Pool, PoolBuilder, unpinned};
+pub use pool::{BlockingPool, LoopGroup, Pool, PoolBuilder, unpinned};
 pub use sys::{Interest, Source};
 pub use timer::{MissedTicks, Precision};
 
@@ -30,4 +34,7 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 mod manual {
     #[doc = include_str!("../docs/timers.md")]
     struct Timers;
+    #[cfg(feature = "net")]
+    #[doc = include_str!("../docs/networking.md")]
+    struct Networking;
 }

@@ -1,5 +1,6 @@
 //! Measures punctual beside its peers. `docs/benchmarks.md` describes each row.
 
+mod load;
 mod measure;
 mod peers;
 mod report;
@@ -32,11 +33,18 @@ struct Args {
     /// The number of operations, in place of the row's own.
     #[arg(long, requires = "only")]
     size: Option<usize>,
+
+    /// Be the other side of a network row.
+    #[arg(long, hide = true)]
+    load: Option<String>,
 }
 
 fn main() -> Result<()> {
     let args = Args::parse();
     measure::raise_descriptor_limit()?;
+    if let Some(load) = args.load {
+        return serde_json::from_str::<load::Load>(&load)?.run();
+    }
     let mut rows = rows::all();
     rows.retain(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));
 

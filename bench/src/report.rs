@@ -8,7 +8,8 @@ pub fn tables(rows: &[Row], results: &Results) -> String {
         text += &format!("### {}\n\n{}\n", row.name, figures(row, results));
     }
     let targets = rows.iter().flat_map(|row| {
-        let measured = (row.targets)(results).into_iter().filter(|target| !target.found.is_nan());
+        let measured =
+            (row.targets)(row.name, results).into_iter().filter(|target| !target.found.is_nan());
         measured.map(|target| verdict(row, target))
     });
     text + "### targets\n\n" + &table(&["row", "what", "found", "target", "met"], targets)

@@ -18,7 +18,8 @@ pub struct Row {
     /// Whether its targets are too fine for time alone to settle.
     pub counted: bool,
     pub contenders: Vec<Contender>,
-    pub targets: fn(&Results) -> Vec<Target>,
+    /// Is given the row's name.
+    pub targets: fn(&str, &Results) -> Vec<Target>,
 }
 
 pub struct Contender {

@@ -84,6 +84,6 @@ impl Builder {
             let message = format!("the spin budget must be from 0 to 1, not {}", self.spin_budget);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        Context::new(self).map(|cx| EventLoop { cx })
+        Context::new(self).map(|cx| EventLoop { cx, owes_stop: false })
     }
 }

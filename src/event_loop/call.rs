@@ -1,16 +1,10 @@
 //! Posts that have a result.
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::mpsc;
 use std::thread;
 
-use super::guard::Kind;
-use super::job::{self, LocalJob};
 use super::queue::Lane;
 use super::{CallError, Context, Handle};
-use crate::lock;
-use crate::registry::{Key, Registry};
 
 impl Handle {
     /// Runs `f` on the loop, and blocks until it has the result.
@@ -49,19 +43,15 @@ impl Handle {
         f: impl FnOnce(&mut Context) -> R + Send + 'static,
         then: impl FnOnce(&mut Context, Result<R, CallError>) + 'static,
     ) {
-        let outcome = Arc::new(Mutex::new(Err(CallError::Closed)));
-        let collected = Arc::clone(&outcome);
-        let key = waiting(cx).0.borrow_mut().insert(job::local(move |cx| {
-            let outcome = std::mem::replace(&mut *lock(&collected), Err(CallError::Closed));
-            then(cx, outcome);
-        }));
-        let answer = Answer { caller: cx.handle(), key };
-        // If it is refused, dropping the answer delivers `Closed`.
-        _ = self.post(move |cx| {
-            let result = cx.contain(f).ok_or(CallError::Panicked);
-            *lock(&outcome) = result;
-            drop(answer);
-        });
+        let reply = cx.on_reply(then);
+        // If it is refused, dropping the reply delivers `Closed`.
+        _ = self.post(move |cx| reply.send(f(cx)));
+    }
+
+    /// Whether this thread must not block until the loop has done something: it is running a loop,
+    /// or it is the one that would have to run this loop.
+    pub fn would_deadlock(&self) -> bool {
+        Handle::current().is_some() || thread::current().id() == self.shared.owner
     }
 
     fn call_in<R: Send + 'static>(
@@ -72,50 +62,12 @@ impl Handle {
         if self.is_closed() {
             return Err(CallError::Closed);
         }
-        if Handle::current().is_some() || thread::current().id() == self.shared.owner {
+        if self.would_deadlock() {
             return Err(CallError::WouldDeadlock);
         }
         let (sender, receiver) = mpsc::sync_channel(1);
         self.post_to(lane, move |cx| _ = sender.send(f(cx)))?;
         // An accepted task always runs, so only a panic drops the sender unused.
         receiver.recv().map_err(|_| CallError::Panicked)
-    }
-}
-
-/// The `then` callbacks of a loop's unanswered calls.
-#[derive(Default)]
-struct Waiting(RefCell<Registry<LocalJob>>);
-
-/// Has the calling loop run a `then` callback, when it is dropped.
-struct Answer {
-    caller: Handle,
-    key: Key,
-}
-
-impl Drop for Answer {
-    fn drop(&mut self) {
-        let key = self.key;
-        // A caller that has closed runs the callback itself, in `answer_waiting_calls`.
-        _ = self.caller.post(move |cx| cx.answer(key));
-    }
-}
-
-fn waiting(cx: &mut Context) -> Rc<Waiting> {
-    cx.storage.get_or_insert_with(Waiting::default)
-}
-
-impl Context {
-    fn answer(&mut self, key: Key) {
-        let then = waiting(self).0.borrow_mut().remove(key);
-        if let Some(mut then) = then {
-            self.run_job(Kind::Task, &mut *then);
-        }
-    }
-
-    /// Returns whether there were any.
-    pub(super) fn answer_waiting_calls(&mut self) -> bool {
-        let keys = waiting(self).0.borrow().keys();
-        keys.iter().for_each(|&key| self.answer(key));
-        !keys.is_empty()
     }
 }

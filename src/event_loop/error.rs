@@ -11,7 +11,7 @@ pub struct Closed;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum CallError {
-    /// The loop has shut down.
+    /// The loop has shut down, or a [`Reply`](crate::Reply) was dropped unsent.
     Closed,
     /// This thread is running a loop, or owns the one that it called. Use
     /// [`call_then`](crate::Handle::call_then).

@@ -84,7 +84,9 @@ impl Handle {
         self.post_to(Lane::Normal, f)
     }
 
-    /// Like [`post`](Self::post), but ahead of the tasks waiting there.
+    /// Like [`post`](Self::post), but ahead of the tasks waiting there, and of waiting I/O.
+    ///
+    /// Under an endless stream of these, an ordinary task is let through now and then.
     ///
     /// # Errors
     ///
@@ -102,7 +104,9 @@ impl Handle {
     where
         F: FnOnce(&mut Context) + Send + 'static,
     {
-        let pushed = self.shared.queue.push(Lane::Normal, self.shared.task_limit, f, task);
+        let in_hand = self.shared.meters.tasks_in_hand.get() as usize;
+        let limit = self.shared.task_limit.saturating_sub(in_hand);
+        let pushed = self.shared.queue.push(Lane::Normal, limit, f, task);
         pushed.map_err(|(refusal, f)| match refusal {
             Refusal::Full => TryPostError::Full(f),
             Refusal::Closed => TryPostError::Closed(f),
@@ -112,6 +116,11 @@ impl Handle {
     /// Does what [`Context::stop`] does. A pool's loop then closes.
     pub fn stop(&self) {
         self.shared.queue.request_stop();
+    }
+
+    /// Whether the loop has been told to stop and has not been run since, or has closed.
+    pub fn is_stopped(&self) -> bool {
+        self.shared.queue.is_stopped()
     }
 
     /// Whether the loop has begun to shut down, so that posts are refused.

@@ -13,6 +13,7 @@ mod job;
 mod load;
 mod queue;
 mod remote_timer;
+mod reply;
 mod shutdown;
 mod stats;
 mod storage;
@@ -34,6 +35,7 @@ pub use error::{CallError, Closed, TryPostError, WatchError};
 pub use guard::PanicPolicy;
 pub use handle::Handle;
 pub use remote_timer::{RemoteTimer, RemoteTimerBuilder};
+pub use reply::Reply;
 pub use stats::{Lateness, Stats};
 pub use storage::Storage;
 pub use timer_builder::TimerBuilder;
@@ -70,6 +72,8 @@ mod sync {
 /// ```
 pub struct EventLoop {
     cx: Box<Context>,
+    /// `run_once` has taken a stop request that `run` has yet to honour.
+    owes_stop: bool,
 }
 
 impl EventLoop {
@@ -94,6 +98,10 @@ impl EventLoop {
     /// The system's, if waiting fails. Nothing is lost, and the loop may be run again.
     pub fn run(&mut self) -> io::Result<()> {
         let _running = self.cx.enter();
+        self.cx.shared.queue.restart();
+        if std::mem::take(&mut self.owes_stop) {
+            self.cx.stop();
+        }
         loop {
             self.cx.turn(None)?;
             if self.cx.shared.queue.take_stop() {
@@ -104,15 +112,16 @@ impl EventLoop {
 
     /// Runs one turn: waits up to `max_wait` for something to do, then does what is ready.
     ///
-    /// A stop request cuts the wait short, and is used up by this turn.
+    /// A stop request cuts the wait short, once, and still stops the next [`run`](Self::run).
     ///
     /// # Errors
     ///
     /// As for [`run`](Self::run).
     pub fn run_once(&mut self, max_wait: Option<Duration>) -> io::Result<()> {
         let _running = self.cx.enter();
+        self.cx.shared.queue.restart();
         self.cx.turn(max_wait)?;
-        self.cx.shared.queue.take_stop();
+        self.owes_stop |= self.cx.shared.queue.take_stop();
         Ok(())
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Queue<T, W> {
     /// Lets the loop look for `First` tasks between two others, without the lock.
     has_first: AtomicBool,
     stop: AtomicBool,
+    /// From a stop request until the loop is run again.
+    stopped: AtomicBool,
     closed: AtomicBool,
     waker: W,
 }
@@ -65,6 +67,7 @@ impl<T, W: Wake> Queue<T, W> {
             asleep: AtomicBool::new(false),
             has_first: AtomicBool::new(false),
             stop: AtomicBool::new(false),
+            stopped: AtomicBool::new(false),
             closed: AtomicBool::new(false),
             waker,
         }
@@ -97,11 +100,16 @@ impl<T, W: Wake> Queue<T, W> {
     pub(crate) fn request_stop(&self) {
         let state = lock(&self.state);
         self.stop.store(true, Release);
+        self.stopped.store(true, Relaxed);
         self.unlock_and_wake(state);
     }
 
     pub(crate) fn len(&self) -> usize {
         lock(&self.state).len
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed) || self.is_closed()
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -158,6 +166,13 @@ impl<T, W: Wake> Queue<T, W> {
     #[inline]
     pub(crate) fn take_stop(&self) -> bool {
         self.stop.load(Relaxed) && self.stop.swap(false, Acquire)
+    }
+
+    pub(crate) fn restart(&self) {
+        if self.stopped.load(Relaxed) {
+            let _state = lock(&self.state);
+            self.stopped.store(self.stop.load(Relaxed), Relaxed);
+        }
     }
 
     /// Refuses all later tasks. Those accepted can still be taken.

@@ -189,11 +189,14 @@ impl RemoteTimer {
         if state.phase == Phase::Over {
             return false;
         }
-        state.phase = to;
+        // After an earlier change, a post that will apply this one too is on its way.
+        let must_post = std::mem::replace(&mut state.phase, to) == Phase::Pending;
         drop(state);
-        let state = Arc::clone(&self.state);
-        // A loop that refuses is about to drop the timer anyway.
-        _ = self.handle.post_first(move |cx| _ = catch_up(&state, cx, Phase::Pending));
+        if must_post {
+            let state = Arc::clone(&self.state);
+            // A loop that refuses is about to drop the timer anyway.
+            _ = self.handle.post_first(move |cx| _ = catch_up(&state, cx, Phase::Pending));
+        }
         true
     }
 }

@@ -44,7 +44,7 @@ impl Context {
                 self.settle();
             }
             for _ in 0..DEFERRED_ROUNDS {
-                if !self.answer_waiting_calls() {
+                if !self.give_up_on_replies() {
                     break;
                 }
                 self.settle();

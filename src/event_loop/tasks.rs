@@ -32,11 +32,33 @@ impl Context {
             self.shared.queue.take(Lane::Normal, &mut self.tasks.normal);
         }
         for _ in 0..BATCH {
-            let Some(mut task) = self.next_task() else { break };
-            self.shared.meters.tasks_in_hand.set(self.tasks.len());
-            self.run_job(Kind::Task, &mut *task);
+            let Some(task) = self.next_task() else { break };
+            self.run_task(task);
             between(self);
         }
+    }
+
+    /// Runs waiting `First` tasks while `budget` lasts. Other threads arm timers through them, so
+    /// they cannot wait for the end of an I/O batch.
+    #[cold]
+    pub(super) fn run_first_tasks(&mut self, budget: &mut usize, between: impl Fn(&mut Context)) {
+        if self.tasks.first.is_empty() {
+            self.shared.queue.take(Lane::First, &mut self.tasks.first);
+        }
+        while *budget > 0
+            && let Some(task) = self.tasks.first.pop_front()
+        {
+            *budget -= 1;
+            self.run_task(task);
+            between(self);
+        }
+        self.shared.meters.tasks_in_hand.set(self.tasks.len());
+    }
+
+    #[inline]
+    fn run_task(&mut self, mut task: Task) {
+        self.shared.meters.tasks_in_hand.set(self.tasks.len());
+        self.run_job(Kind::Task, &mut *task);
     }
 
     #[inline]

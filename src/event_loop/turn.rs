@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Context;
 use super::defer::Scope;
+use super::queue::BATCH;
 use crate::timer::Time;
 
 /// The most pieces of the timer queue's upkeep in one turn. Each files 30 timers.
@@ -52,7 +53,11 @@ impl Context {
 
     #[inline]
     fn dispatch_events(&mut self, count: usize) {
+        let mut task_budget = BATCH;
         for index in 0..count {
+            if self.shared.queue.has_first() {
+                self.run_first_tasks(&mut task_budget, Context::run_due_timers);
+            }
             let (token, readiness) = self.poller.event(index);
             self.dispatch(token, readiness);
             self.run_due_timers();
@@ -79,10 +84,23 @@ impl Context {
         }
     }
 
+    fn fire_amid_deferred(&mut self) {
+        if self.local.waiting(Scope::Pass) > 0
+            && let Some(now) = self.now_if_timer_due()
+        {
+            self.local.enter(Scope::Pass);
+            self.fire_timers(now);
+            self.local.enter(Scope::Later);
+        }
+    }
+
     fn run_pass(&mut self, started: Time) {
         let interrupted = self.local.enter(Scope::Pass);
         let mut ended = self.fire_timers(started);
         if self.local.waiting(Scope::Pass) > 0 {
+            // Timers may come between these jobs too. What those defer gets a second round, with
+            // nothing between, so that the pass ends.
+            self.run_deferred(Scope::Pass, Context::fire_amid_deferred);
             self.run_deferred(Scope::Pass, |_| ());
             ended = self.shared.clock.now();
         }

@@ -39,11 +39,11 @@ impl LoopGroup {
     /// Chooses the least loaded loop.
     ///
     /// Recent picks count as load, so a burst is spread before it shows. A loop that is stuck is
-    /// avoided, and one that has closed is picked only if all have.
+    /// avoided, and one that is stopped is picked only if all are.
     pub fn pick(&self) -> &Handle {
         let candidates = self.handles.iter().map(|handle| {
             let candidate = || Candidate { load: handle.load(), busy_for: handle.busy_for() };
-            (!handle.is_closed()).then(candidate)
+            (!handle.is_stopped()).then(candidate)
         });
         &self.handles[lock(&self.placement).pick(candidates, Instant::now())]
     }

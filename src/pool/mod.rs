@@ -1,5 +1,6 @@
 //! Loops on threads of their own. This uses only the core's public API.
 
+mod blocking;
 mod builder;
 mod group;
 mod pinning;
@@ -8,6 +9,7 @@ mod placement;
 use std::thread::{self, JoinHandle};
 use std::{io, panic};
 
+pub use blocking::BlockingPool;
 pub use builder::PoolBuilder;
 pub use group::LoopGroup;
 pub use pinning::unpinned;

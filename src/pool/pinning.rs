@@ -1,6 +1,6 @@
 //! Pinning a loop's thread, without confining the threads that it starts.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::io;
 
 use crate::sys::affinity::{self, Cpu};
@@ -12,6 +12,7 @@ struct Pinned {
 
 thread_local! {
     static PINNED: OnceCell<Pinned> = const { OnceCell::new() };
+    static INSIDE_UNPINNED: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) fn pin_to(cpu: Cpu) -> io::Result<()> {
@@ -36,10 +37,14 @@ pub fn unpinned<R>(f: impl FnOnce() -> R) -> R {
 
     impl Drop for PinAgain {
         fn drop(&mut self) {
+            INSIDE_UNPINNED.set(false);
             confine(|pinned| std::slice::from_ref(&pinned.cpu));
         }
     }
 
+    if INSIDE_UNPINNED.replace(true) {
+        return f();
+    }
     confine(|pinned| &pinned.allowed);
     let _pin_again = PinAgain;
     f()

@@ -20,6 +20,8 @@
 
 mod interest;
 mod linux;
+#[cfg(feature = "net")]
+pub(crate) mod stream;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};

@@ -97,10 +97,11 @@ impl Wheel {
         self.base = self.base.max(now.min(self.first_start));
     }
 
-    /// Whether `at` is far enough off that its bucket would not be ripe already.
+    /// Whether `at` is far enough off that its bucket would not be ripe already. A timer that
+    /// never fires is left out too, or virtual time would jump from one ripening to the next.
     #[inline]
     pub(super) fn accepts(&self, at: Time) -> bool {
-        at.0 >> FINEST > (self.base.0 >> FINEST) + 1
+        at.0 >> FINEST > (self.base.0 >> FINEST) + 1 && at != Time::NEVER
     }
 
     #[inline]

@@ -51,3 +51,21 @@ fn a_destructor_can_defer_through_a_local_handle() {
 
     assert_eq!(local.defer(|_| ()), Err(Closed));
 }
+
+#[test]
+fn timers_run_between_the_jobs_that_a_timer_deferred() {
+    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let arm = with!(log => move |cx: &mut punctual::Context| {
+        cx.run_after(Duration::ZERO, move |cx| {
+            log.push("timer");
+            cx.defer(log.record("its job"));
+        });
+    });
+    let second = log.record("second job");
+    event_loop.run_after(MS, |cx| {
+        cx.defer(arm);
+        cx.defer(second);
+    });
+    event_loop.run_once(None).unwrap();
+    assert_eq!(log.entries(), ["timer", "second job", "its job"]);
+}

@@ -50,6 +50,7 @@ fn picks_avoid_a_stuck_loop() {
 fn a_stopped_loop_closes_and_is_picked_no_more() {
     let pool = pool(2);
     pool.handles()[0].stop();
+    assert_eq!(picks(&pool, 50), [0, 50]);
     wait_until(|| pool.handles()[0].is_closed());
     assert_eq!(pool.handles()[0].post(|_| ()), Err(Closed));
     assert_eq!(picks(&pool, 50), [0, 50]);
@@ -123,8 +124,8 @@ mod pinning {
     #[test]
     fn helpers_started_by_a_pinned_loop_are_not_confined_to_its_core() {
         let pinned = Pool::builder().size(1).pinned().build().unwrap();
-        let start = |_: &mut _| (punctual::unpinned(|| thread::spawn(cpus)), Pool::new(1).unwrap());
-        let (helper, inner) = pinned.pick().call(start).unwrap();
+        let start = |_: &mut _| punctual::unpinned(|| (Pool::new(1).unwrap(), thread::spawn(cpus)));
+        let (inner, helper) = pinned.pick().call(start).unwrap();
         assert_eq!(helper.join().unwrap(), cpus());
         assert_eq!(cpus_of(&inner), [cpus()]);
         assert_eq!(cpus_of(&pinned), [[cpus()[0]]]);

@@ -79,3 +79,29 @@ fn a_remote_timer_that_ended_on_the_loop_cannot_be_cancelled() {
     assert!(!orphaned.cancel());
     assert!(handle.run_after(MS, |_| ()).is_err());
 }
+
+#[test]
+fn many_reschedules_cost_one_waiting_task() {
+    let mut event_loop = virtual_loop();
+    let handle = event_loop.handle();
+    let timer = handle.run_after(SECOND, |_| ()).unwrap();
+    turn(&mut event_loop);
+    assert!((0..100).all(|i| timer.reschedule(handle.now() + i * SECOND)));
+    assert_eq!(handle.stats().queued_tasks, 1);
+}
+
+#[test]
+fn a_remote_timer_does_not_wait_for_the_end_of_an_io_batch() {
+    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let _peers = [(); 2].map(|()| {
+        let (near, far) = ready_pair();
+        let on_ready = with!(log => move |cx: &mut punctual::Context, _: &_, _| {
+            log.push("io");
+            cx.handle().run_after(Duration::ZERO, log.record("timer")).unwrap();
+        });
+        event_loop.watch(near, punctual::Interest::READ, on_ready).unwrap();
+        far
+    });
+    turn(&mut event_loop);
+    assert_eq!(log.entries(), ["io", "timer", "io", "timer"]);
+}

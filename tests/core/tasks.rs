@@ -103,6 +103,7 @@ fn a_stop_before_the_run_is_not_forgotten() {
         event_loop.handle().stop();
         event_loop.run().unwrap();
         event_loop.stop();
+        turns(&mut event_loop, 2);
         event_loop.run().unwrap();
     }
 }
@@ -164,4 +165,16 @@ fn storage_holds_one_value_of_each_type_for_each_loop() {
     assert_eq!(theirs.storage().get::<u8>(), None);
     assert_eq!(ours.storage().remove::<u8>().as_deref(), Some(&2));
     assert_eq!(ours.storage().get::<u8>(), None);
+}
+
+#[test]
+fn the_task_limit_counts_tasks_that_the_loop_has_taken_and_not_run() {
+    let (mut event_loop, log) = (options().task_limit(3).build().unwrap(), Log::new());
+    let fill = with!(log => move |cx: &mut punctual::Context| {
+        log.push((0..9).take_while(|_| cx.handle().try_post(|_| ()).is_ok()).count());
+    });
+    event_loop.handle().post(fill).unwrap();
+    (0..2).for_each(|_| event_loop.handle().post(|_| ()).unwrap());
+    turn(&mut event_loop);
+    assert_eq!(log.entries(), [1]);
 }

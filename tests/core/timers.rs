@@ -233,3 +233,17 @@ fn a_spin_budget_outside_zero_to_one_is_refused() {
         assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
     }
 }
+
+#[test]
+fn virtual_time_does_not_chase_timers_that_never_fire() {
+    let mut event_loop = virtual_loop();
+    let (handle, start) = (event_loop.handle(), event_loop.now());
+    (0..1_000).for_each(|_| _ = event_loop.run_after(Duration::MAX, |_| ()));
+    let stopper = thread::spawn(move || {
+        wait_until(|| handle.stats().turns > 0 && handle.busy_for().is_zero());
+        handle.stop();
+    });
+    event_loop.run().unwrap();
+    stopper.join().unwrap();
+    assert_eq!(event_loop.now(), start);
+}

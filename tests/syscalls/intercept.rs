@@ -6,6 +6,10 @@ use libc::{c_int, c_long, c_void, size_t, ssize_t};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Call {
+    Accept,
+    Recv,
+    Send,
+    SendMsg,
     EpollCtl,
     EpollWait,
     SetTimer,
@@ -15,6 +19,7 @@ pub(crate) enum Call {
 const CALLS: usize = 16;
 
 thread_local! {
+    static NEXT_SEND: Cell<usize> = const { Cell::new(usize::MAX) };
     static COUNTS: [Cell<usize>; CALLS] = const { [const { Cell::new(0) }; CALLS] };
     /// For each call, an `errno` and how many more times to fail with it.
     static FAULTS: [Cell<(c_int, usize)>; CALLS] = const { [const { Cell::new((0, 0)) }; CALLS] };
@@ -33,6 +38,19 @@ pub(crate) fn fail(call: Call, errno: c_int, times: usize) {
     FAULTS.with(|faults| faults[call as usize].set((errno, times)));
 }
 
+/// Makes this thread's next `send` take at most `len` bytes.
+pub(crate) fn shorten_next_send(len: usize) {
+    NEXT_SEND.set(len);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn send(fd: c_int, bytes: *const c_void, len: size_t, flags: c_int) -> ssize_t {
+    let len = len.min(NEXT_SEND.replace(usize::MAX));
+    // SAFETY: the caller's arguments, with a length that is no greater.
+    intercept(Call::Send, || unsafe { libc::sendto(fd, bytes, len, flags, std::ptr::null(), 0) }
+        as c_long) as ssize_t
+}
+
 fn intercept(call: Call, real: impl FnOnce() -> c_long) -> c_long {
     COUNTS.with(|counts| counts[call as usize].set(counts[call as usize].get() + 1));
     match FAULTS.with(|faults| faults[call as usize].get()) {
@@ -47,7 +65,7 @@ fn intercept(call: Call, real: impl FnOnce() -> c_long) -> c_long {
 }
 
 macro_rules! stand_in {
-    ($($call:ident: $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $number:ident $(+ $extra:expr)*;)*) => {$(
+    ($($call:ident: $name:ident($($arg:ident: $type:ty),*) -> $result:ty = $number:ident $(, $extra:expr)*;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($arg: $type),*) -> $result {
             // SAFETY: the caller's arguments go to the system call that the C library would make.
@@ -57,8 +75,11 @@ macro_rules! stand_in {
 }
 
 stand_in! {
+    Accept: accept4(fd: c_int, address: *mut c_void, len: *mut c_void, flags: c_int) -> c_int = SYS_accept4;
+    Recv: recv(fd: c_int, bytes: *mut c_void, len: size_t, flags: c_int) -> ssize_t = SYS_recvfrom, 0usize, 0usize;
+    SendMsg: sendmsg(fd: c_int, message: *const c_void, flags: c_int) -> ssize_t = SYS_sendmsg;
     EpollCtl: epoll_ctl(epoll: c_int, op: c_int, fd: c_int, event: *mut c_void) -> c_int = SYS_epoll_ctl;
-    EpollWait: epoll_wait(epoll: c_int, events: *mut c_void, max: c_int, ms: c_int) -> c_int = SYS_epoll_pwait + 0usize;
+    EpollWait: epoll_wait(epoll: c_int, events: *mut c_void, max: c_int, ms: c_int) -> c_int = SYS_epoll_pwait, 0usize;
     SetTimer: timerfd_settime(fd: c_int, flags: c_int, new: *const c_void, old: *mut c_void) -> c_int = SYS_timerfd_settime;
     Write: write(fd: c_int, bytes: *const c_void, len: size_t) -> ssize_t = SYS_write;
 }

@@ -1,8 +1,14 @@
 //! Which system calls the Linux backend makes, and what it does when they fail.
 #![cfg(target_os = "linux")]
+#![allow(dead_code, reason = "which helpers are used depends on the features")]
 
 #[path = "../common/mod.rs"]
 mod common;
 
 mod event_loop;
 mod intercept;
+#[cfg(feature = "net")]
+#[path = "../tcp/probe.rs"]
+mod probe;
+#[cfg(feature = "net")]
+mod tcp;

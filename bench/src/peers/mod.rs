@@ -1,6 +1,7 @@
 //! One scenario of sockets and a timer, driven by each library in its ordinary way.
 
 pub mod bare;
+pub mod echo;
 #[cfg(feature = "c-peers")]
 pub mod native;
 

@@ -24,11 +24,11 @@ pub fn row() -> Row {
         size: 1_000_000,
         counted: false,
         contenders: vec![contender("punctual", punctual)],
-        targets: |results| {
+        targets: |row, results| {
             let p90 = |row| results.median(row, "punctual", "p90 µs");
-            let longest = results.median("crowded", "punctual", "longest turn µs");
+            let longest = results.median(row, "punctual", "longest turn µs");
             vec![
-                target("p90 ÷ idle p90", p90("crowded") / p90("idle"), AtMost(2.0)),
+                target("p90 ÷ idle p90", p90(row) / p90("idle"), AtMost(2.0)),
                 target("longest turn, µs of CPU", longest, AtMost(200.0)),
             ]
         },

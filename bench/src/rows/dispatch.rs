@@ -26,8 +26,8 @@ pub fn row() -> Row {
         contenders: drivers
             .map(|(name, drive)| contender(name, move |events| run(drive, events)))
             .collect(),
-        targets: |results| {
-            let ratio = |figure| results.ratio("dispatch", ["punctual", "bare"], figure);
+        targets: |row, results| {
+            let ratio = |figure| results.ratio(row, ["punctual", "bare"], figure);
             vec![
                 target("punctual ÷ bare epoll", ratio("ns an event"), AtMost(1.05)),
                 target("the same, in system calls", ratio("system calls"), AtMost(1.05)),

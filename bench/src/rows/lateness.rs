@@ -27,22 +27,22 @@ pub fn idle() -> Row {
         size: LINKS,
         counted: false,
         contenders: contenders(0),
-        targets: |results| {
-            let early = |name| results.worst("idle", name, "early %");
+        targets: |row, results| {
+            let early = |name| results.worst(row, name, "early %");
             vec![
                 target(
                     "`Standard` ÷ bare timerfd",
-                    results.ratio("idle", ["punctual", "bare"], "p50 µs"),
+                    results.ratio(row, ["punctual", "bare"], "p50 µs"),
                     AtMost(1.15),
                 ),
                 target(
                     "bare timerfd ÷ `Exact`",
-                    results.ratio("idle", ["bare", "punctual exact"], "p50 µs"),
+                    results.ratio(row, ["bare", "punctual exact"], "p50 µs"),
                     AtLeast(50.0),
                 ),
                 target(
                     "`Exact`, % of a core",
-                    results.median("idle", "punctual exact", "CPU %"),
+                    results.median(row, "punctual exact", "CPU %"),
                     AtMost(10.0),
                 ),
                 target("% early", early("punctual") + early("punctual exact"), AtMost(0.0)),
@@ -57,16 +57,16 @@ pub fn busy() -> Row {
         size: LINKS,
         counted: false,
         contenders: contenders(BUSY_SOCKETS),
-        targets: |results| {
+        targets: |row, results| {
             let (ours, best) = (
-                |figure| results.median("busy", "punctual", figure),
-                results.best_peer("busy", "p50 µs"),
+                |figure| results.median(row, "punctual", figure),
+                results.best_peer(row, "p50 µs"),
             );
             vec![
                 target("sweep ÷ lateness", ours("sweep µs") / ours("p50 µs"), AtLeast(50.0)),
                 target(
                     &format!("best peer ({best}) ÷ punctual"),
-                    results.ratio("busy", [best, "punctual"], "p50 µs"),
+                    results.ratio(row, [best, "punctual"], "p50 µs"),
                     AtLeast(20.0),
                 ),
             ]

@@ -2,8 +2,10 @@
 
 mod crowded;
 mod dispatch;
+mod echo;
 mod lateness;
 mod post;
+mod skew;
 mod timer_cost;
 mod wake;
 
@@ -18,5 +20,11 @@ pub fn all() -> Vec<Row> {
         post::row(),
         wake::row(),
         dispatch::row(),
+        echo::row("echo-100x64", 100, 64),
+        echo::row("echo-1000x64", 1_000, 64),
+        echo::row("echo-100x16k", 100, 16 << 10),
+        echo::row("echo-1000x16k", 1_000, 16 << 10),
+        echo::idle_connections(),
+        skew::row(),
     ]
 }

@@ -27,10 +27,10 @@ pub fn row() -> Row {
             contender("tokio", tokio),
             contender("calloop", calloop),
         ],
-        targets: |results| {
+        targets: |row, results| {
             vec![target(
                 "tokio ÷ punctual",
-                results.ratio("post", ["tokio", "punctual"], "ns"),
+                results.ratio(row, ["tokio", "punctual"], "ns"),
                 AtLeast(2.0),
             )]
         },

@@ -31,10 +31,10 @@ pub fn row() -> Row {
             #[cfg(feature = "c-peers")]
             contender("libevent", |count| measure(native::timers(&native::LIBEVENT)?, count)),
         ],
-        targets: |results| {
+        targets: |row, results| {
             let mut targets = Vec::new();
             for (operation, times) in [("arm", 1.5), ("postpone", 2.0), ("cancel", 3.0)] {
-                let ratio = |pair| results.ratio("timers", pair, &format!("{operation} ns"));
+                let ratio = |pair| results.ratio(row, pair, &format!("{operation} ns"));
                 let growth = ratio(["punctual", "punctual, a tenth as many"]);
                 targets.extend([
                     target(
@@ -51,7 +51,7 @@ pub fn row() -> Row {
             }
             targets.push(target(
                 "bytes a timer",
-                results.median("timers", "punctual", "bytes"),
+                results.median(row, "punctual", "bytes"),
                 AtMost(80.0),
             ));
             targets

@@ -25,9 +25,9 @@ pub fn row() -> Row {
             contender("tokio", tokio),
             contender("calloop", calloop),
         ],
-        targets: |results| {
-            let best = results.best_peer("wake", "round trip µs");
-            let ratio = results.ratio("wake", ["punctual", best], "round trip µs");
+        targets: |row, results| {
+            let best = results.best_peer(row, "round trip µs");
+            let ratio = results.ratio(row, ["punctual", best], "round trip µs");
             vec![target(&format!("punctual ÷ best peer ({best})"), ratio, AtMost(1.0))]
         },
     }

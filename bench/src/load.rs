@@ -1,0 +1,103 @@
+//! The clients of the network rows. They run in a process of their own, so that the server's CPU,
+//! memory and instructions are counted alone.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::measure::{Core, pin_to};
+
+#[derive(Serialize, Deserialize)]
+pub enum Load {
+    /// In each sweep, writes a message to every connection and then reads every reply.
+    Echo { server: SocketAddr, connections: usize, bytes: usize, sweeps: usize, every: Duration },
+}
+
+/// A load that has connected. It is held at each end of its work, so the server can be measured.
+pub struct Running {
+    child: Child,
+    output: BufReader<ChildStdout>,
+}
+
+impl Load {
+    pub fn start(&self) -> Result<Running> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["--load", &serde_json::to_string(self)?]);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().context("no output")?);
+        let mut running = Running { child, output };
+        running.reach_hold()?;
+        Ok(running)
+    }
+
+    pub fn run(self) -> Result<()> {
+        match self {
+            Load::Echo { server, connections, bytes, sweeps, every } => {
+                echo(server, connections, bytes, sweeps, every)
+            }
+        }
+    }
+}
+
+impl Running {
+    /// Lets it do its work, and returns what it reports.
+    pub fn work(&mut self) -> Result<String> {
+        writeln!(self.child.stdin.as_ref().context("no input")?)?;
+        self.reach_hold()
+    }
+
+    fn reach_hold(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.output.read_line(&mut line)? > 0, "the load failed");
+        Ok(line)
+    }
+}
+
+impl Drop for Running {
+    /// Waiting closes its input, which ends it.
+    fn drop(&mut self) {
+        _ = self.child.wait();
+    }
+}
+
+fn hold(report: &str) -> Result<()> {
+    println!("{report}");
+    io::stdin().read_line(&mut String::new())?;
+    Ok(())
+}
+
+fn echo(
+    server: SocketAddr,
+    count: usize,
+    bytes: usize,
+    sweeps: usize,
+    every: Duration,
+) -> Result<()> {
+    // A paced load leaves both cores to the server.
+    if every.is_zero() {
+        pin_to(Core::First)?;
+    }
+    let connect = |_| {
+        let mut stream = TcpStream::connect(server)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+        stream.write_all(b"?")?;
+        stream.read_exact(&mut [0])?;
+        Ok(stream)
+    };
+    let streams = (0..count).map(connect).collect::<Result<Vec<_>>>()?;
+    let mut message = vec![7; bytes];
+    hold("connected")?;
+    let start = Instant::now();
+    for sweep in 0..sweeps as u32 {
+        thread::sleep((every * sweep).saturating_sub(start.elapsed()));
+        streams.iter().try_for_each(|mut stream| stream.write_all(&message))?;
+        streams.iter().try_for_each(|mut stream| stream.read_exact(&mut message))?;
+    }
+    hold("done")
+}

@@ -1,0 +1,82 @@
+//! An echo server on one core, and its clients on the other.
+
+use std::net::{SocketAddr, TcpListener};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::load::Load;
+use crate::measure::{Core, pin_to, process_cpu, resident_bytes};
+use crate::peers::echo::{FRUGAL_TOKIO, SERVERS, Serve};
+use crate::row::Bound::AtMost;
+use crate::row::{Row, Sample, contender, sample, target};
+
+const CPU: &str = "CPU ns a round trip";
+
+pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
+    let contenders = SERVERS.iter().map(|&(name, serve)| {
+        contender(name, move |trips| {
+            let (sweeps, every) = (trips / connections, Duration::ZERO);
+            let mut load =
+                Load::Echo { server: start(serve)?, connections, bytes, sweeps, every }.start()?;
+            let before = process_cpu();
+            load.work()?;
+            Ok(sample([(CPU, (process_cpu() - before).as_nanos() as f64 / trips as f64)]))
+        })
+    });
+    Row {
+        name,
+        size: if bytes > 1_000 { 60_000 } else { 160_000 },
+        counted: true,
+        contenders: contenders.collect(),
+        targets: |row, results| {
+            let against = |(peer, most)| {
+                target(
+                    &format!("punctual ÷ {peer}"),
+                    results.ratio(row, ["punctual", peer], CPU),
+                    AtMost(most),
+                )
+            };
+            [("bare", 1.05), ("tokio", 1.0), ("libuv", 1.0)].map(against).into()
+        },
+    }
+}
+
+pub fn idle_connections() -> Row {
+    let contenders = SERVERS.iter().map(|&(name, serve)| {
+        contender(name, move |count| {
+            memory_each(if name == "tokio" { FRUGAL_TOKIO } else { serve }, count)
+        })
+    });
+    Row {
+        name: "connections",
+        size: 9_000,
+        counted: false,
+        contenders: contenders.collect(),
+        targets: |row, results| {
+            vec![target(
+                "bytes an idle connection",
+                results.median(row, "punctual", "bytes"),
+                AtMost(1024.0),
+            )]
+        },
+    }
+}
+
+fn memory_each(serve: Serve, connections: usize) -> Result<Sample> {
+    let (before, server) = (resident_bytes()?, start(serve)?);
+    let mut load =
+        Load::Echo { server, connections, bytes: 32 << 10, sweeps: 1, every: Duration::ZERO }
+            .start()?;
+    load.work()?;
+    Ok(sample([("bytes", (resident_bytes()? - before) / connections as f64)]))
+}
+
+/// Starts a server on the second core. If it fails, so does its load.
+pub fn start(serve: Serve) -> Result<SocketAddr> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let address = listener.local_addr()?;
+    thread::spawn(move || pin_to(Core::Second).and_then(|()| serve(listener)));
+    Ok(address)
+}

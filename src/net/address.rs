@@ -1,0 +1,66 @@
+//! One end of a stream socket.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::{fmt, io, option};
+
+use socket2::SockAddr;
+
+/// One end of a stream socket. An IP address can be given straight to `TcpStream::connect`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Address {
+    /// IPv4 or IPv6, with a port.
+    Ip(SocketAddr),
+    /// A Unix socket, with its path if it has one.
+    Unix(Option<PathBuf>),
+}
+
+impl Address {
+    /// The IP address and port, unless this is a Unix socket.
+    pub fn as_ip(&self) -> Option<SocketAddr> {
+        match self {
+            Address::Ip(address) => Some(*address),
+            Address::Unix(_) => None,
+        }
+    }
+
+    pub(super) fn of(address: &SockAddr) -> Address {
+        #[cfg(unix)]
+        let path = address.as_pathname().map(PathBuf::from);
+        #[cfg(not(unix))]
+        let path = None;
+        address.as_socket().map_or(Address::Unix(path), Address::Ip)
+    }
+
+    pub(super) fn to_system(&self) -> io::Result<SockAddr> {
+        match self {
+            Address::Ip(address) => Ok((*address).into()),
+            Address::Unix(path) => SockAddr::unix(path.clone().unwrap_or_default()),
+        }
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Address {
+        Address::Ip(address)
+    }
+}
+
+impl ToSocketAddrs for Address {
+    type Iter = option::IntoIter<SocketAddr>;
+
+    fn to_socket_addrs(&self) -> io::Result<Self::Iter> {
+        Ok(self.as_ip().into_iter())
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Address::Ip(address) => address.fmt(f),
+            Address::Unix(Some(path)) => path.display().fmt(f),
+            Address::Unix(None) => f.write_str("an unnamed Unix socket"),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! TCP servers and clients, built on the core's public API.
+//!
+//! ```
+//! use punctual::net::{Connection, Session, TcpServer};
+//!
+//! struct Echo;
+//!
+//! impl Session for Echo {
+//!     fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
+//!         conn.send(data);
+//!         data.len()
+//!     }
+//! }
+//!
+//! let pool = punctual::Pool::new(2)?;
+//! let server = TcpServer::bind("127.0.0.1:0")?.serve(&pool, || Echo)?;
+//! println!("listening on {}", server.local_addr());
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod address;
+mod resolve;
+mod tcp;
+
+use std::io;
+
+pub use address::Address;
+/// A shared, immutable buffer, from the `bytes` crate.
+#[doc(no_inline)]
+pub use bytes::Bytes;
+pub use resolve::resolve;
+pub use tcp::{
+    Client, CloseReason, Connection, ConnectionId, SendError, Sender, Server, Session, TcpClient,
+    TcpServer,
+};
+
+/// Whether a call that failed with this should simply be made again later.
+fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+/// Adds what was being done to the system's error, keeping its kind.
+fn explain(error: &io::Error, doing: impl std::fmt::Display) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
+}
+
+/// Returns the first address that `open` succeeds with, or else the last error.
+fn bind_any<T>(
+    addresses: impl std::net::ToSocketAddrs,
+    open: impl Fn(std::net::SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut last = io::Error::new(io::ErrorKind::InvalidInput, "there is no address to bind");
+    for address in addresses.to_socket_addrs()? {
+        match open(address) {
+            Ok(opened) => return Ok(opened),
+            Err(error) => last = explain(&error, format_args!("bind {address}")),
+        }
+    }
+    Err(last)
+}

@@ -1,0 +1,27 @@
+//! Name resolution, off the loop.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use super::explain;
+use crate::{BlockingPool, Context};
+
+/// Looks up `"host:port"` on the [shared](BlockingPool::shared) blocking pool, and calls `then`
+/// on this loop with its addresses. A numeric address needs no thread.
+///
+/// `then` runs exactly once, and never inline.
+pub fn resolve(
+    cx: &mut Context,
+    name: &str,
+    then: impl FnOnce(&mut Context, io::Result<Vec<SocketAddr>>) + 'static,
+) {
+    if let Ok(address) = name.parse() {
+        return cx.defer(move |cx| then(cx, Ok(vec![address])));
+    }
+    let name = name.to_owned();
+    let look_up = move || match name.to_socket_addrs() {
+        Ok(addresses) => Ok(addresses.collect()),
+        Err(error) => Err(explain(&error, format_args!("resolve {name:?}"))),
+    };
+    BlockingPool::shared().run(cx, look_up, |cx, found| then(cx, found.and_then(|found| found)));
+}

@@ -1,0 +1,215 @@
+//! Connecting, and connecting again.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::Socket;
+
+use super::dial::{Dial, Target};
+use super::lifecycle::Detached;
+use super::link::{Owner, State};
+use super::options::{Options, option_setters};
+use super::{CloseReason, ConnectionId, Sender, Session};
+use crate::net::Address;
+use crate::{Context, TimerId};
+
+/// Where to connect, and the options for the connection. End it with [`connect`](Self::connect).
+#[derive(Clone, Debug)]
+#[must_use = "nothing happens until `connect` is called"]
+pub struct TcpClient {
+    target: Target,
+    connect_timeout: Duration,
+    back_off: Option<(Duration, Duration)>,
+    options: Options,
+}
+
+/// A client at work on its loop. Dropping this does not stop it.
+#[derive(Clone)]
+pub struct Client(Rc<Inner>);
+
+struct Inner {
+    plan: TcpClient,
+    make_session: RefCell<Box<dyn FnMut() -> Box<dyn Session>>>,
+    stage: RefCell<Stage>,
+    /// The longest that the last wait could have been.
+    last_delay: Cell<Duration>,
+}
+
+enum Stage {
+    Dialling(Rc<Dial>, ConnectionId),
+    Connected(Sender),
+    Waiting(TimerId),
+    /// Telling a session that its attempt failed.
+    Failing,
+    Stopped,
+}
+
+impl TcpClient {
+    /// A client of `"host:port"`. The name is resolved off the loop, for each attempt, and its
+    /// addresses are tried in turn.
+    pub fn new(name: impl fmt::Display) -> TcpClient {
+        TcpClient::of(Target::Name(name.to_string()))
+    }
+
+    /// A client that tries these addresses in turn. They may be Unix sockets.
+    pub fn with_addresses(addresses: impl IntoIterator<Item = impl Into<Address>>) -> TcpClient {
+        TcpClient::of(Target::Addresses(addresses.into_iter().map(Into::into).collect()))
+    }
+
+    /// Sets how long the look-up, and each address, may take. The default is 10 s.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> TcpClient {
+        TcpClient { connect_timeout, ..self }
+    }
+
+    /// Connects again, with a new session, whenever an attempt fails or the connection closes.
+    ///
+    /// The delay doubles from `first` up to `longest`, less up to a quarter at random. It starts
+    /// over after a connection that lasted longer than the delay before it.
+    pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClient {
+        TcpClient { back_off: Some((first, longest)), ..self }
+    }
+
+    option_setters!();
+
+    /// Starts connecting on this loop.
+    ///
+    /// Each attempt gets a session. If it fails, that session gets only `on_close`, with
+    /// [`ConnectFailed`](CloseReason::ConnectFailed); an invalid option is such a failure.
+    pub fn connect<S: Session>(
+        self,
+        cx: &mut Context,
+        mut make_session: impl FnMut() -> S + 'static,
+    ) -> Client {
+        let client = Client(Rc::new(Inner {
+            plan: self,
+            make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
+            stage: RefCell::new(Stage::Stopped),
+            last_delay: Cell::new(Duration::ZERO),
+        }));
+        client.dial(cx);
+        client
+    }
+
+    fn of(target: Target) -> TcpClient {
+        let connect_timeout = Duration::from_secs(10);
+        TcpClient { target, connect_timeout, back_off: None, options: Options::default() }
+    }
+}
+
+impl Client {
+    /// Reaches the connection, while there is one.
+    pub fn sender(&self) -> Option<Sender> {
+        match &*self.0.stage.borrow() {
+            Stage::Connected(sender) => Some(sender.clone()),
+            _ => None,
+        }
+    }
+
+    /// Connects no more. A connection is closed in good order, and an attempt in progress ends
+    /// with [`Closed`](CloseReason::Closed). `cx` is the loop that it was started on.
+    pub fn stop(&self, cx: &mut Context) {
+        self.stop_for(cx, CloseReason::Closed);
+    }
+
+    fn stop_for(&self, cx: &mut Context, reason: CloseReason) {
+        match self.0.stage.replace(Stage::Stopped) {
+            Stage::Dialling(dial, id) => {
+                dial.cancel(cx);
+                Dialling::of(cx).0.borrow_mut().remove(&id);
+                let this = self.clone();
+                cx.defer(move |cx| this.tell_a_session(cx, reason));
+            }
+            Stage::Connected(sender) => sender.close(),
+            Stage::Waiting(timer) => _ = cx.cancel(timer),
+            Stage::Failing | Stage::Stopped => {}
+        }
+    }
+
+    fn dial(&self, cx: &mut Context) {
+        let (plan, id, this) = (&self.0.plan, ConnectionId::next(), self.clone());
+        let options = Arc::new(plan.options);
+        let dial = Dial::start(
+            cx,
+            &plan.target,
+            Arc::clone(&options),
+            plan.connect_timeout,
+            move |cx, outcome| {
+                Dialling::of(cx).0.borrow_mut().remove(&id);
+                match options.check().and(outcome) {
+                    Ok((socket, peer)) => this.open(cx, id, socket, peer, options),
+                    Err(error) => {
+                        this.0.stage.replace(Stage::Failing);
+                        this.tell_a_session(cx, CloseReason::ConnectFailed(error));
+                        this.retry(cx, Duration::ZERO);
+                    }
+                }
+            },
+        );
+        self.0.stage.replace(Stage::Dialling(dial, id));
+        Dialling::of(cx).0.borrow_mut().insert(id, self.clone());
+    }
+
+    fn open(
+        &self,
+        cx: &mut Context,
+        id: ConnectionId,
+        socket: Arc<Socket>,
+        peer: Address,
+        options: Arc<Options>,
+    ) {
+        let (this, opened) = (self.clone(), cx.now());
+        let owner = Owner::Client(cx.on_reply(move |cx, _| this.retry(cx, cx.now() - opened)));
+        let mut state = State::new(options, owner, opened);
+        self.0.stage.replace(Stage::Connected(state.sender(id, cx)));
+        let session = self.0.make_session.borrow_mut()();
+        Detached { id, peer, socket, state }
+            .attach(cx, session, |session, conn| session.on_open(conn));
+    }
+
+    fn tell_a_session(&self, cx: &mut Context, reason: CloseReason) {
+        cx.contain(|cx| {
+            let mut session = self.0.make_session.borrow_mut()();
+            session.on_close(cx, reason);
+        });
+    }
+
+    /// `lasted` is how long the connection that has just ended was open.
+    fn retry(&self, cx: &mut Context, lasted: Duration) {
+        let was_stopped = matches!(self.0.stage.replace(Stage::Stopped), Stage::Stopped);
+        let wanted = self.0.plan.back_off.filter(|_| !was_stopped && !cx.handle().is_closed());
+        let Some((first, longest)) = wanted else { return };
+        let last = self.0.last_delay.get();
+        let delay =
+            if lasted > last { first } else { last.saturating_mul(2).max(first) }.min(longest);
+        self.0.last_delay.set(delay);
+        let (this, jitter) = (self.clone(), (delay / 4).mul_f64(fastrand::f64()));
+        self.0.stage.replace(Stage::Waiting(cx.run_after(delay - jitter, move |cx| this.dial(cx))));
+    }
+}
+
+/// A loop's clients that are in mid-attempt, whose sessions must hear of a shutdown.
+#[derive(Default)]
+struct Dialling(RefCell<HashMap<ConnectionId, Client>>);
+
+impl Dialling {
+    fn of(cx: &mut Context) -> Rc<Dialling> {
+        cx.storage().get().unwrap_or_else(|| {
+            cx.on_shutdown(|cx| {
+                for client in Dialling::of(cx).0.take().into_values() {
+                    client.stop_for(cx, CloseReason::Shutdown);
+                }
+            });
+            cx.storage().get_or_insert_with(Dialling::default)
+        })
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("target", &self.0.plan.target).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! One attempt to connect, trying each address in turn.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use socket2::{Socket, Type};
+
+use super::options::Options;
+use crate::net::{Address, explain, resolve};
+use crate::sys::stream;
+use crate::{Context, Interest, TimerId, WatchId};
+
+#[derive(Clone, Debug)]
+pub(super) enum Target {
+    Name(String),
+    Addresses(Vec<Address>),
+}
+
+type Outcome = io::Result<(Arc<Socket>, Address)>;
+type Then = Box<dyn FnOnce(&mut Context, Outcome)>;
+
+pub(super) struct Dial {
+    options: Arc<Options>,
+    timeout: Duration,
+    remaining: Cell<VecDeque<Address>>,
+    /// The step in progress.
+    timer: Cell<Option<TimerId>>,
+    watch: Cell<Option<WatchId>>,
+    /// `None` once the attempt has ended.
+    then: Cell<Option<Then>>,
+}
+
+impl Dial {
+    /// `timeout` applies to the look-up and to each address. `then` never runs inline.
+    pub(super) fn start(
+        cx: &mut Context,
+        target: &Target,
+        options: Arc<Options>,
+        timeout: Duration,
+        then: impl FnOnce(&mut Context, Outcome) + 'static,
+    ) -> Rc<Dial> {
+        let (remaining, timer, watch) = Default::default();
+        let then = Cell::new(Some(Box::new(then) as Then));
+        let dial = Rc::new(Dial { options, timeout, remaining, timer, watch, then });
+        let this = Rc::clone(&dial);
+        match target.clone() {
+            Target::Addresses(addresses) => cx.defer(move |cx| this.try_each(cx, addresses.into())),
+            Target::Name(name) => {
+                dial.limit_step(cx, format!("resolve {name:?}"));
+                resolve(cx, &name, move |cx, found| match found {
+                    Ok(found) => this.try_each(cx, found.into_iter().map(Address::Ip).collect()),
+                    Err(error) => this.end(cx, Err(error)),
+                });
+            }
+        }
+        dial
+    }
+
+    /// Ends the attempt without calling `then`.
+    pub(super) fn cancel(&self, cx: &mut Context) {
+        self.end_step(cx);
+        self.then.take();
+    }
+
+    fn try_each(self: &Rc<Self>, cx: &mut Context, addresses: VecDeque<Address>) {
+        self.remaining.set(addresses);
+        self.try_next(
+            cx,
+            io::Error::new(io::ErrorKind::InvalidInput, "there is no address to connect to"),
+        );
+    }
+
+    fn try_next(self: &Rc<Self>, cx: &mut Context, mut last_error: io::Error) {
+        self.end_step(cx);
+        let Some(then) = self.then.take() else { return };
+        let mut remaining = self.remaining.take();
+        while let Some(address) = remaining.pop_front() {
+            match self.connect(cx, address.clone()) {
+                Ok(watch) => {
+                    self.watch.set(Some(watch));
+                    self.limit_step(cx, format!("connect to {address}"));
+                    self.remaining.set(remaining);
+                    return self.then.set(Some(then));
+                }
+                Err(error) => last_error = explain(&error, format_args!("connect to {address}")),
+            }
+        }
+        then(cx, Err(last_error));
+    }
+
+    fn connect(self: &Rc<Self>, cx: &mut Context, address: Address) -> io::Result<WatchId> {
+        let target = address.to_system()?;
+        let socket = Socket::new(target.domain(), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        self.options.apply(&socket, &address)?;
+        stream::start_connecting(&socket, &target)?;
+        let this = Rc::clone(self);
+        cx.watch(Arc::new(socket), Interest::WRITE, move |cx, socket, _| {
+            match check_connected(socket) {
+                Ok(()) => this.end(cx, Ok((Arc::clone(socket), address.clone()))),
+                Err(error) => {
+                    this.try_next(cx, explain(&error, format_args!("connect to {address}")))
+                }
+            }
+        })
+    }
+
+    fn limit_step(self: &Rc<Self>, cx: &mut Context, doing: String) {
+        let this = Rc::clone(self);
+        let give_up = move |cx: &mut Context| {
+            this.try_next(cx, explain(&io::ErrorKind::TimedOut.into(), doing))
+        };
+        self.timer.set(Some(cx.run_after(self.timeout, give_up)));
+    }
+
+    fn end_step(&self, cx: &mut Context) {
+        self.timer.take().map(|timer| cx.cancel(timer));
+        self.watch.take().map(|watch| cx.unwatch(watch));
+    }
+
+    fn end(&self, cx: &mut Context, outcome: Outcome) {
+        self.end_step(cx);
+        if let Some(then) = self.then.take() {
+            then(cx, outcome);
+        }
+    }
+}
+
+fn check_connected(socket: &Socket) -> io::Result<()> {
+    if let Some(error) = socket.take_error()? {
+        return Err(error);
+    }
+    // With nothing listening on a local port, the system can pick that very port to connect from,
+    // and the socket connects to itself.
+    let ends = [socket.local_addr(), socket.peer_addr()].map(|end| end.ok()?.as_socket());
+    if ends[0].is_some() && ends[0] == ends[1] {
+        return Err(io::ErrorKind::ConnectionRefused.into());
+    }
+    Ok(())
+}

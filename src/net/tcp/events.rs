@@ -1,0 +1,152 @@
+//! Reading, flushing, and calling the session.
+
+use std::io::Read;
+use std::mem;
+
+use super::link::Reading;
+use super::table::Table;
+use super::{CloseReason, Connection, Session};
+use crate::Event;
+use crate::net::is_transient;
+use crate::sys::stream;
+
+impl Connection<'_> {
+    #[inline]
+    pub(super) fn on_event(&mut self, table: &Table, event: Event) {
+        // Reading comes first, so that a failed write does not hide what the peer last said.
+        if event.is_readable() {
+            self.read(&mut table.buffer.borrow_mut());
+        }
+        if event.is_writable() {
+            self.write_on();
+        }
+    }
+
+    /// Calls the session. Returns `None` if it panicked, or is running already.
+    #[inline]
+    pub(super) fn call<R>(
+        &mut self,
+        f: impl FnOnce(&mut dyn Session, &mut Connection<'_>) -> R,
+    ) -> Option<R> {
+        let link = self.link;
+        let mut session = link.session.try_borrow_mut().ok()?;
+        let result = self.cx.contain(|cx| f(&mut **session, &mut Connection { cx, link }));
+        if result.is_none() {
+            self.end_in_panic();
+        }
+        result
+    }
+
+    /// Sends more of the outbox, and tells the session if that drained it.
+    pub(super) fn write_on(&mut self) {
+        self.flush();
+        let mut state = self.link.state.borrow_mut();
+        let drained =
+            state.outbox.len() <= state.options.low_water && mem::take(&mut state.backed_up);
+        let is_open = state.is_open();
+        drop(state);
+        if drained && is_open {
+            self.call(|session, conn| session.on_drain(conn));
+        }
+        self.settle();
+    }
+
+    pub(super) fn flush(&mut self) {
+        let mut state = self.link.state.borrow_mut();
+        if state.outbox.is_empty() || state.is_over() {
+            return;
+        }
+        match state.outbox.flush(|buffers| stream::send_vectored(&self.link.socket, buffers)) {
+            Ok(_) => state.timeouts.note_progress(self.cx),
+            Err(error) if is_transient(&error) => {}
+            Err(error) => {
+                drop(state);
+                self.end(CloseReason::Error(error));
+            }
+        }
+    }
+
+    /// Offers a resumed session what it had left.
+    pub(super) fn offer_again(&mut self) {
+        if self.link.state.borrow().reading == Reading::Resumed {
+            self.link.state.borrow_mut().reading = Reading::Open;
+            self.deliver(&[]);
+        }
+    }
+
+    #[inline]
+    fn read(&mut self, buffer: &mut [u8]) {
+        self.offer_again();
+        if !self.link.state.borrow().interest().is_readable() {
+            return;
+        }
+        match (&*self.link.socket).read(buffer) {
+            Ok(0) => self.reach_end(),
+            Ok(len) => self.deliver(&buffer[..len]),
+            Err(error) if is_transient(&error) => {}
+            Err(error) => self.end(CloseReason::Error(error)),
+        }
+    }
+
+    fn reach_end(&mut self) {
+        self.link.state.borrow_mut().reading = Reading::Ended;
+        if self.link.state.borrow().is_open() {
+            self.call(|session, conn| session.on_eof(conn));
+        }
+        self.settle();
+    }
+
+    #[inline]
+    fn deliver(&mut self, fresh: &[u8]) {
+        let mut state = self.link.state.borrow_mut();
+        if !state.is_open() {
+            return;
+        }
+        state.timeouts.note_traffic(self.cx);
+        if state.input.is_empty() {
+            drop(state);
+            let used = self.offer(fresh);
+            if used < fresh.len() {
+                self.keep(fresh[used..].to_vec());
+            }
+        } else {
+            let mut input = mem::take(&mut state.input);
+            drop(state);
+            input.extend_from_slice(fresh);
+            match self.offer(&input) {
+                0 => self.keep(input),
+                // A new buffer, so that one large message does not leave a large one behind.
+                used => self.keep(input[used..].to_vec()),
+            }
+        }
+    }
+
+    /// Returns how much the session used.
+    #[inline]
+    fn offer(&mut self, data: &[u8]) -> usize {
+        let mut rest = data;
+        while !rest.is_empty() && self.link.state.borrow().takes_input() {
+            let used = self.call(|session, conn| {
+                let used = session.on_data(conn, rest);
+                assert!(used <= rest.len(), "`on_data` used more bytes than it was given");
+                used
+            });
+            match used {
+                Some(used @ 1..) => rest = &rest[used..],
+                _ => break,
+            }
+        }
+        data.len() - rest.len()
+    }
+
+    fn keep(&mut self, unused: Vec<u8>) {
+        let mut state = self.link.state.borrow_mut();
+        // What a paused session has left is at most one read more, and is not its own doing.
+        let too_much = unused.len() > state.options.input_limit && state.takes_input();
+        state.input = unused;
+        drop(state);
+        if too_much {
+            self.end(CloseReason::InputLimit);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The state of one connection.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::Instant;
+
+use socket2::Socket;
+
+use super::mailbox::Mailbox;
+use super::moving::Move;
+use super::options::Options;
+use super::outbox::Outbox;
+use super::roster::Ticket;
+use super::timeouts::Timeouts;
+use super::{CloseReason, ConnectionId, Session};
+use crate::net::Address;
+use crate::{Interest, Reply, TimerId, WatchId};
+
+/// A connection on its current loop.
+pub(super) struct Link {
+    pub(super) id: ConnectionId,
+    pub(super) peer: Address,
+    /// Shared with the watch.
+    pub(super) socket: Arc<Socket>,
+    /// Never borrowed while the session runs.
+    pub(super) state: RefCell<State>,
+    /// Borrowed while the session runs.
+    pub(super) session: RefCell<Box<dyn Session>>,
+    pub(super) watch: Cell<Option<(WatchId, Interest)>>,
+    pub(super) timer: Cell<Option<(TimerId, Instant)>>,
+}
+
+/// All that moves with a connection to another loop.
+pub(super) struct State {
+    pub(super) options: Arc<Options>,
+    pub(super) owner: Owner,
+    pub(super) phase: Phase,
+    pub(super) reading: Reading,
+    pub(super) writing: Writing,
+    /// What the session has left unused.
+    pub(super) input: Vec<u8>,
+    pub(super) outbox: Outbox,
+    pub(super) backed_up: bool,
+    pub(super) timeouts: Timeouts,
+    pub(super) mailbox: Option<Arc<Mailbox>>,
+    pub(super) moving: Option<Move>,
+}
+
+/// Whoever must hear that the connection is gone. Dropping it tells them.
+pub(super) enum Owner {
+    Server(Ticket),
+    Client(#[expect(dead_code, reason = "it is only dropped")] Reply<()>),
+}
+
+pub(super) enum Phase {
+    Open,
+    /// Flushing what is queued, and throwing input away.
+    Closing(CloseReason),
+    /// Waiting for `on_close`.
+    Over(CloseReason),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reading {
+    Open,
+    Paused,
+    /// Open again, but the session has yet to be offered what it left.
+    Resumed,
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Writing {
+    Open,
+    /// To end once the outbox is empty.
+    Ending,
+    Ended,
+}
+
+impl State {
+    pub(super) fn new(options: Arc<Options>, owner: Owner, now: Instant) -> State {
+        State {
+            timeouts: Timeouts::new(&options, now),
+            options,
+            owner,
+            phase: Phase::Open,
+            reading: Reading::Open,
+            writing: Writing::Open,
+            input: Vec::new(),
+            outbox: Outbox::default(),
+            backed_up: false,
+            mailbox: None,
+            moving: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.phase, Phase::Open)
+    }
+
+    #[inline]
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Over(_))
+    }
+
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        self.writing == Writing::Open && !self.is_over()
+    }
+
+    /// Whether the session wants input now.
+    #[inline]
+    pub(super) fn takes_input(&self) -> bool {
+        self.is_open() && matches!(self.reading, Reading::Open | Reading::Resumed)
+    }
+
+    pub(super) fn interest(&self) -> Interest {
+        // A closing connection reads even if it was paused: its peer may not read until it has
+        // finished writing.
+        let discards = matches!(self.phase, Phase::Closing(_)) && self.reading != Reading::Ended;
+        let read = if self.takes_input() || discards { Interest::READ } else { Interest::NONE };
+        read | if self.outbox.is_empty() { Interest::NONE } else { Interest::WRITE }
+    }
+
+    /// What an orderly close that began now would be put down to.
+    pub(super) fn reason_for_closing(&self) -> CloseReason {
+        if self.timeouts.shutdown.is_some() {
+            CloseReason::Shutdown
+        } else if self.reading == Reading::Ended {
+            CloseReason::PeerClosed
+        } else {
+            CloseReason::Closed
+        }
+    }
+
+    pub(super) fn ticket(&self) -> Option<&Ticket> {
+        match &self.owner {
+            Owner::Server(ticket) => Some(ticket),
+            Owner::Client(_) => None,
+        }
+    }
+}

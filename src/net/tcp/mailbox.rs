@@ -1,0 +1,210 @@
+//! What senders have sent, until the connection's loop takes it.
+//!
+//! What is sent waits in the connection's own mailbox, and only a nudge goes to its loop. So the
+//! order holds while the connection moves: the loop that it arrives on empties the mailbox.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+
+use super::link::State;
+use super::outbox::BUFFER_OVERHEAD;
+use super::table::Table;
+use super::{CloseReason, Connection, ConnectionId, SendError, Sender};
+use crate::{Context, Handle, lock};
+
+pub(super) struct Mailbox {
+    pub(super) id: ConnectionId,
+    limit: usize,
+    /// What the connection has queued, when it last said.
+    queued: AtomicUsize,
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    home: Handle,
+    data: VecDeque<Bytes>,
+    data_len: usize,
+    /// How many buffers have ever been added to `data`.
+    added: u64,
+    /// Each with the value of `added` when it came, which is its place among the data.
+    calls: VecDeque<(u64, Call)>,
+    accepts: Accepts,
+    nudged: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Accepts {
+    Nothing,
+    Calls,
+    Everything,
+}
+
+type Call = Box<dyn FnOnce(&mut Connection<'_>) + Send>;
+
+pub(super) enum Mail {
+    Data(Bytes),
+    Call(Call),
+}
+
+impl Mailbox {
+    pub(super) fn accepts_data(&self) -> bool {
+        lock(&self.inner).accepts == Accepts::Everything
+    }
+
+    pub(super) fn queued_bytes(&self) -> usize {
+        lock(&self.inner).data_len + self.queued.load(Relaxed)
+    }
+
+    pub(super) fn note_queued(&self, bytes: usize) {
+        self.queued.store(bytes, Relaxed);
+    }
+
+    pub(super) fn close(&self) {
+        let mut inner = lock(&self.inner);
+        (inner.accepts, inner.data_len) = (Accepts::Nothing, 0);
+        self.note_queued(0);
+        let undelivered = (mem::take(&mut inner.data), mem::take(&mut inner.calls));
+        drop(inner);
+        drop(undelivered);
+    }
+
+    /// Adds `mail`, and afterwards accepts no more than `then`.
+    pub(super) fn push(&self, mail: Mail, then: Accepts) -> Result<(), SendError> {
+        let (needs, len) = match &mail {
+            Mail::Data(bytes) => (Accepts::Everything, bytes.len()),
+            Mail::Call(_) => (Accepts::Calls, 0),
+        };
+        let mut inner = lock(&self.inner);
+        if inner.accepts < needs {
+            return Err(SendError::Closed);
+        }
+        let fits = inner.cost() + len <= self.limit || then == Accepts::Nothing;
+        if fits {
+            inner.push(mail);
+            inner.accepts = inner.accepts.min(then);
+        } else {
+            inner.push(Mail::Call(Box::new(|conn| conn.end(CloseReason::SendLimit))));
+            inner.accepts = Accepts::Nothing;
+        }
+        if !mem::replace(&mut inner.nudged, true) {
+            let id = self.id;
+            // A loop that is shutting down takes its connections' mail as it closes them.
+            _ = inner.home.post(move |cx| collect(cx, id));
+        }
+        if fits { Ok(()) } else { Err(SendError::Limit) }
+    }
+}
+
+impl Inner {
+    fn cost(&self) -> usize {
+        self.data_len + BUFFER_OVERHEAD * (self.data.len() + self.calls.len())
+    }
+
+    fn push(&mut self, mail: Mail) {
+        match mail {
+            Mail::Call(call) => self.calls.push_back((self.added, call)),
+            Mail::Data(bytes) => {
+                self.data_len += bytes.len();
+                self.added += 1;
+                self.data.push_back(bytes);
+            }
+        }
+    }
+
+    /// Takes the data that came before `place`, and counts it as `queued` instead.
+    fn take_data(&mut self, place: u64, queued: &AtomicUsize) -> VecDeque<Bytes> {
+        let behind = (self.added.saturating_sub(place) as usize).min(self.data.len());
+        let taken = match behind {
+            0 => mem::take(&mut self.data),
+            _ => self.data.drain(..self.data.len() - behind).collect(),
+        };
+        let len = taken.iter().map(Bytes::len).sum();
+        self.data_len -= len;
+        queued.fetch_add(len, Relaxed);
+        taken
+    }
+}
+
+fn collect(cx: &mut Context, id: ConnectionId) {
+    if let Some(table) = cx.storage().get::<Table>() {
+        table.meter.charge(id, || _ = id.with(cx, |conn| conn.take_mail()));
+    }
+}
+
+impl State {
+    pub(super) fn sender(&mut self, id: ConnectionId, cx: &Context) -> Sender {
+        let accepts = match (self.is_over(), self.can_send()) {
+            (true, _) => Accepts::Nothing,
+            (false, false) => Accepts::Calls,
+            (false, true) => Accepts::Everything,
+        };
+        let (limit, queued) = (self.options.send_limit, self.outbox.len().into());
+        Sender(Arc::clone(self.mailbox.get_or_insert_with(|| {
+            let (data, calls) = Default::default();
+            let inner = Inner {
+                home: cx.handle(),
+                data,
+                data_len: 0,
+                added: 0,
+                calls,
+                accepts,
+                nudged: false,
+            };
+            Arc::new(Mailbox { id, limit, queued, inner: Mutex::new(inner) })
+        })))
+    }
+}
+
+impl Connection<'_> {
+    /// Returns a handle through which any thread reaches this connection.
+    pub fn sender(&mut self) -> Sender {
+        self.link.state.borrow_mut().sender(self.link.id, self.cx)
+    }
+
+    /// Has senders nudge this loop from now on, and takes what they sent meanwhile.
+    pub(super) fn redirect_mail(&mut self) {
+        if let Some(mailbox) = self.mailbox() {
+            lock(&mailbox.inner).home = self.cx.handle();
+            self.take_mail();
+        }
+    }
+
+    /// Refuses further data, and queues all that was accepted, ahead of any calls still waiting.
+    pub(super) fn take_last_mail(&mut self) {
+        let Some(mailbox) = self.mailbox() else { return };
+        let mut inner = lock(&mailbox.inner);
+        inner.accepts = inner.accepts.min(Accepts::Calls);
+        let data = inner.take_data(u64::MAX, &mailbox.queued);
+        drop(inner);
+        self.send_all(data);
+    }
+
+    /// Goes one call at a time, so that if one closes the connection, the data behind it is still
+    /// in the mailbox for the close to find.
+    fn take_mail(&mut self) {
+        let Some(mailbox) = self.mailbox() else { return };
+        let mut inner = lock(&mailbox.inner);
+        inner.nudged = false;
+        let calls = inner.calls.len();
+        drop(inner);
+        for _ in 0..=calls {
+            let mut inner = lock(&mailbox.inner);
+            let call = inner.calls.pop_front();
+            let data =
+                inner.take_data(call.as_ref().map_or(u64::MAX, |call| call.0), &mailbox.queued);
+            drop(inner);
+            self.send_all(data);
+            if let Some((_, call)) = call.filter(|_| !self.link.state.borrow().is_over()) {
+                self.call(|_, conn| call(conn));
+            }
+        }
+    }
+
+    fn mailbox(&self) -> Option<Arc<Mailbox>> {
+        self.link.state.borrow().mailbox.clone()
+    }
+}

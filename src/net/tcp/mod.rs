@@ -1,0 +1,32 @@
+//! Stream connections: TCP, and Unix sockets.
+//!
+//! A [`link::Link`] is one connection's state, and a [`Connection`] lends it with the loop's
+//! `Context`. A session's methods are called only from the loop, never from inside another method
+//! of that session: whatever would need that, such as closing or moving, is deferred.
+
+mod acceptor;
+mod client;
+mod connection;
+mod dial;
+mod events;
+mod lifecycle;
+mod linger;
+mod link;
+mod mailbox;
+mod moving;
+mod options;
+mod outbox;
+mod rebalance;
+mod roster;
+mod sender;
+mod server;
+mod session;
+mod table;
+mod timeouts;
+
+pub use client::{Client, TcpClient};
+pub use connection::Connection;
+pub use sender::{SendError, Sender};
+pub use server::{Server, TcpServer};
+pub use session::{CloseReason, Session};
+pub use table::ConnectionId;

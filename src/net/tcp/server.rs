@@ -1,0 +1,210 @@
+//! Setting up a server, and shutting it down.
+
+use std::cell::RefCell;
+use std::net::{TcpListener, ToSocketAddrs};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use socket2::{Domain, Socket, Type};
+
+use super::acceptor::{self, Accepted, Listener, Listening, SocketFile};
+use super::options::{Options, option_setters};
+use super::roster::Roster;
+use super::{Session, rebalance};
+use crate::net::{Address, bind_any, explain};
+use crate::sys::stream;
+use crate::{CallError, Context, Handle, LoopGroup};
+
+/// The system lowers this to its own maximum.
+const BACKLOG: i32 = 65_535;
+
+/// A listening socket and the options for its connections. End it with one of the `serve` methods.
+///
+/// For a socket option that is not here, set it on a listener of your own and use `from`.
+#[derive(Debug)]
+#[must_use = "nothing is accepted until it is told to serve"]
+pub struct TcpServer {
+    socket: Socket,
+    file: Option<SocketFile>,
+    max_connections: usize,
+    options: Options,
+}
+
+/// A running server. It can be cloned and sent anywhere; dropping it does not stop the server.
+#[derive(Clone)]
+pub struct Server {
+    roster: Arc<Roster>,
+    address: Address,
+    loops: LoopGroup,
+}
+
+impl TcpServer {
+    /// Listens on the first of the addresses that can be bound. A host name is resolved on this
+    /// thread.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse`.
+    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpServer> {
+        bind_any(addresses, |address| {
+            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+            stream::allow_rebinding(&socket)?;
+            socket.bind(&address.into())?;
+            socket.listen(BACKLOG)?;
+            Ok(TcpServer::of(socket))
+        })
+    }
+
+    /// Listens on a new Unix socket. Its file is removed when the server stops listening.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse` if the file exists.
+    #[cfg(unix)]
+    pub fn bind_unix(path: impl AsRef<std::path::Path>) -> io::Result<TcpServer> {
+        let path = path.as_ref();
+        let file = std::path::absolute(path)?;
+        let listener = std::os::unix::net::UnixListener::bind(path)
+            .map_err(|error| explain(&error, format_args!("bind {}", path.display())))?;
+        Ok(TcpServer { file: Some(SocketFile(file)), ..listener.into() })
+    }
+
+    /// Past this many connections, new ones are closed at once. The default is 100,000.
+    pub fn max_connections(self, max_connections: usize) -> TcpServer {
+        TcpServer { max_connections, ..self }
+    }
+
+    option_setters!();
+
+    /// Serves on a pool, or on one loop's `Handle`. Each connection goes to the least loaded loop,
+    /// where `make_session` makes its session.
+    ///
+    /// # Errors
+    ///
+    /// An option is invalid, or every loop has shut down.
+    pub fn serve<S: Session>(
+        self,
+        loops: impl Into<LoopGroup>,
+        make_session: impl Fn() -> S + Send + Sync + 'static,
+    ) -> io::Result<Server> {
+        let (server, listener) = self.prepare(loops.into())?;
+        acceptor::start_on(server.loops.clone(), listener, Arc::new(make_session))?;
+        Ok(server)
+    }
+
+    /// Like [`serve`](Self::serve), and also [moves](super::Connection::move_to) connections off a
+    /// loop whose load stays more than 10 points above another's.
+    ///
+    /// # Errors
+    ///
+    /// As for `serve`.
+    pub fn serve_balanced<S: Session + Send>(
+        self,
+        loops: impl Into<LoopGroup>,
+        make_session: impl Fn() -> S + Send + Sync + 'static,
+    ) -> io::Result<Server> {
+        let server = self.serve(loops, make_session)?;
+        rebalance::start::<S>(&server.loops, &server.roster);
+        Ok(server)
+    }
+
+    /// Serves on this loop alone, so `make_session` need not be `Send`.
+    ///
+    /// # Errors
+    ///
+    /// An option is invalid.
+    pub fn serve_local<S: Session>(
+        self,
+        cx: &mut Context,
+        make_session: impl FnMut() -> S + 'static,
+    ) -> io::Result<Server> {
+        let (server, listener) = self.prepare(cx.handle().into())?;
+        let make_session = Rc::new(RefCell::new(make_session));
+        let place = move |cx: &mut Context, accepted: Accepted| {
+            let make_session = Rc::clone(&make_session);
+            cx.defer(move |cx| accepted.open(cx, || make_session.borrow_mut()()));
+        };
+        acceptor::start(cx, listener, Rc::new(place));
+        Ok(server)
+    }
+
+    fn of(socket: Socket) -> TcpServer {
+        TcpServer { socket, file: None, max_connections: 100_000, options: Options::default() }
+    }
+
+    fn prepare(self, loops: LoopGroup) -> io::Result<(Server, Arc<Listener>)> {
+        let TcpServer { socket, file, max_connections, options } = self;
+        options.check()?;
+        let address = Address::of(&socket.local_addr()?);
+        options.apply(&socket, &address).map_err(|error| explain(&error, "set a socket option"))?;
+        socket.set_nonblocking(true)?;
+        let roster = Roster::new(max_connections);
+        let listener = Listener {
+            socket: Arc::new(socket),
+            _file: file,
+            options: Arc::new(options),
+            roster: Listening(Arc::clone(&roster)),
+        };
+        Ok((Server { roster, address, loops }, Arc::new(listener)))
+    }
+}
+
+impl From<TcpListener> for TcpServer {
+    fn from(listener: TcpListener) -> TcpServer {
+        TcpServer::of(listener.into())
+    }
+}
+
+#[cfg(unix)]
+impl From<std::os::unix::net::UnixListener> for TcpServer {
+    fn from(listener: std::os::unix::net::UnixListener) -> TcpServer {
+        TcpServer::of(listener.into())
+    }
+}
+
+impl Server {
+    /// Where it listens, with the real port.
+    pub fn local_addr(&self) -> &Address {
+        &self.address
+    }
+
+    /// How many connections it has, counting those still closing.
+    pub fn connections(&self) -> usize {
+        self.roster.connections()
+    }
+
+    /// Stops accepting, and calls each session's [`on_shutdown`](Session::on_shutdown), which by
+    /// default flushes and closes. Whatever is still open after `grace` is cut off.
+    ///
+    /// This returns at once; see [`wait`](Self::wait) and [`on_done`](Self::on_done).
+    pub fn shutdown(&self, grace: Duration) {
+        self.roster.shut_down(self.loops.handles()[0].now().checked_add(grace));
+    }
+
+    /// Blocks until the server has stopped listening and its last connection has closed.
+    ///
+    /// # Errors
+    ///
+    /// `WouldDeadlock` where [`Handle::call`] on one of its loops would give that.
+    pub fn wait(&self) -> Result<(), CallError> {
+        if self.loops.handles().iter().any(Handle::would_deadlock) {
+            return Err(CallError::WouldDeadlock);
+        }
+        self.roster.wait();
+        Ok(())
+    }
+
+    /// Runs `f` on the loop of `cx` when [`wait`](Self::wait) would return, or when that loop
+    /// shuts down.
+    pub fn on_done(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
+        self.roster.notify(cx.on_reply(|cx, _| f(cx)));
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,144 @@
+//! Threads for work that would block a loop.
+
+use std::collections::VecDeque;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+use super::unpinned;
+use crate::{Context, lock};
+
+/// How long a thread waits for work before it ends.
+const IDLE_TIME: Duration = Duration::from_secs(10);
+
+/// Runs blocking work off the loop, and brings the result back to it.
+///
+/// Threads start on demand and end when idle. Clones share them. Dropping the pool cancels nothing.
+///
+/// ```
+/// let mut event_loop = punctual::EventLoop::new()?;
+/// let work = || std::fs::read_dir(".").map(Iterator::count);
+/// punctual::BlockingPool::shared().run(&mut event_loop, work, |cx, files| {
+///     println!("{files:?}");
+///     cx.stop();
+/// });
+/// event_loop.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct BlockingPool(Arc<Shared>);
+
+type Job = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+struct Shared {
+    max_threads: usize,
+    max_waiting: usize,
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    threads: usize,
+    running: usize,
+}
+
+impl BlockingPool {
+    /// Makes a pool of up to `max_threads`, on which up to `max_waiting` more jobs can wait.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` for no threads.
+    pub fn new(max_threads: usize, max_waiting: usize) -> io::Result<BlockingPool> {
+        if max_threads == 0 {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "at least one thread is needed",
+            ));
+        }
+        Ok(BlockingPool::of(max_threads, max_waiting))
+    }
+
+    /// The process's own pool, which also resolves names: 64 threads and 65,536 waiting jobs.
+    pub fn shared() -> &'static BlockingPool {
+        static SHARED: LazyLock<BlockingPool> = LazyLock::new(|| BlockingPool::of(64, 65_536));
+        &SHARED
+    }
+
+    /// Runs `work` on one of the pool's threads, then `then` with its result on the loop of `cx`.
+    ///
+    /// `then` runs exactly once, and never inline. Its error is `WouldBlock` if the pool is full,
+    /// the system's if no thread can be started, or else a [`CallError`](crate::CallError): `work`
+    /// panicked, or the loop is shutting down.
+    pub fn run<R: Send + 'static>(
+        &self,
+        cx: &mut Context,
+        work: impl FnOnce() -> R + Send + 'static,
+        then: impl FnOnce(&mut Context, io::Result<R>) + 'static,
+    ) {
+        let reply = cx.on_reply(|cx, result| then(cx, result.unwrap_or_else(|e| Err(e.into()))));
+        let job: Job = Box::new(move |admitted| reply.send(admitted.map(|()| work())));
+        let mut state = lock(&self.0.state);
+        match self.make_room(&mut state) {
+            Ok(()) => {
+                state.jobs.push_back(job);
+                self.0.has_work.notify_one();
+            }
+            Err(error) => {
+                drop(state);
+                job(Err(error));
+            }
+        }
+    }
+
+    fn of(max_threads: usize, max_waiting: usize) -> BlockingPool {
+        let (state, has_work) = Default::default();
+        BlockingPool(Arc::new(Shared { max_threads, max_waiting, state, has_work }))
+    }
+
+    fn make_room(&self, state: &mut State) -> io::Result<()> {
+        let accepted = state.running + state.jobs.len();
+        if accepted >= self.0.max_threads.saturating_add(self.0.max_waiting) {
+            return Err(io::Error::new(io::ErrorKind::WouldBlock, "the blocking pool is full"));
+        }
+        if accepted >= state.threads && state.threads < self.0.max_threads {
+            let (shared, thread) = (Arc::clone(&self.0), thread::Builder::new());
+            match unpinned(|| thread.name("punctual-block".into()).spawn(move || shared.work())) {
+                Ok(_) => state.threads += 1,
+                Err(error) if state.threads == 0 => return Err(error),
+                // The threads that there are will get to it.
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn work(&self) {
+        let mut state = lock(&self.state);
+        loop {
+            let waited = self.has_work.wait_timeout_while(state, IDLE_TIME, |s| s.jobs.is_empty());
+            state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let Some(job) = state.jobs.pop_front() else { break };
+            state.running += 1;
+            drop(state);
+            // The job's reply reports the panic.
+            _ = panic::catch_unwind(AssertUnwindSafe(|| job(Ok(()))));
+            state = lock(&self.state);
+            state.running -= 1;
+        }
+        state.threads -= 1;
+    }
+}
+
+impl fmt::Debug for BlockingPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockingPool")
+            .field("max_threads", &self.0.max_threads)
+            .field("max_waiting", &self.0.max_waiting)
+            .finish_non_exhaustive()
+    }
+}

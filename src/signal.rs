@@ -1,0 +1,95 @@
+//! Unix signals as loop callbacks.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use signal_hook::{SigId, consts, low_level};
+
+use crate::{Context, Interest, WatchId};
+
+/// A signal that can be watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Signal {
+    /// `SIGINT`, which Ctrl-C sends.
+    Interrupt,
+    /// `SIGTERM`.
+    Terminate,
+    /// `SIGHUP`.
+    Hangup,
+    /// `SIGQUIT`.
+    Quit,
+    /// `SIGUSR1`.
+    User1,
+    /// `SIGUSR2`.
+    User2,
+    /// `SIGCHLD`.
+    Child,
+    /// `SIGWINCH`.
+    WindowChange,
+}
+
+/// Calls `f` on this loop after the process receives `signal`, until [`Context::unwatch`].
+///
+/// Several that arrive together may give one call. Every watch of a signal is called, on any loop.
+/// The signal's default action, such as ending the process, is gone for good from here on.
+///
+/// ```
+/// use punctual::signal::{self, Signal};
+///
+/// let mut event_loop = punctual::EventLoop::new()?;
+/// signal::watch(&mut event_loop, Signal::Interrupt, |cx| cx.stop())?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// The system's, for instance when the process is out of descriptors.
+pub fn watch(
+    cx: &mut Context,
+    signal: Signal,
+    mut f: impl FnMut(&mut Context) + 'static,
+) -> io::Result<WatchId> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    let pipe = Pipe { handler: low_level::pipe::register(signal.number(), writer)?, reader };
+    cx.watch(pipe, Interest::READ, move |cx, pipe, _| {
+        if (&pipe.reader).read(&mut [0; 256]).is_ok_and(|len| len > 0) {
+            f(cx);
+        }
+    })
+}
+
+/// Removes the handler before it closes the reader, so that the handler cannot raise `SIGPIPE`.
+struct Pipe {
+    handler: SigId,
+    reader: UnixStream,
+}
+
+impl AsFd for Pipe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}
+
+impl Drop for Pipe {
+    fn drop(&mut self) {
+        low_level::unregister(self.handler);
+    }
+}
+
+impl Signal {
+    fn number(self) -> std::ffi::c_int {
+        match self {
+            Signal::Interrupt => consts::SIGINT,
+            Signal::Terminate => consts::SIGTERM,
+            Signal::Hangup => consts::SIGHUP,
+            Signal::Quit => consts::SIGQUIT,
+            Signal::User1 => consts::SIGUSR1,
+            Signal::User2 => consts::SIGUSR2,
+            Signal::Child => consts::SIGCHLD,
+            Signal::WindowChange => consts::SIGWINCH,
+        }
+    }
+}

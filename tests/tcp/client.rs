@@ -1,0 +1,121 @@
+use std::net::SocketAddr;
+
+use punctual::net::{TcpClient, resolve};
+use socket2::{Domain, Socket, Type};
+
+use crate::common::*;
+use crate::probe::*;
+use crate::with;
+
+/// A port of our own that refuses connections.
+fn closed_port() -> (Socket, SocketAddr) {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let address = socket.local_addr().unwrap().as_socket().unwrap();
+    (socket, address)
+}
+
+fn greeter() -> Probe {
+    Probe::new().open(|conn| _ = conn.send(b"hello"))
+}
+
+#[test]
+fn a_client_tries_each_address_until_one_answers() {
+    let (pool, mut event_loop, probe, (_held, refusing)) =
+        (pool(1), real_loop(), greeter(), closed_port());
+    let open = listen().serve(&pool, Probe::echo).unwrap().local_addr().as_ip().unwrap();
+    let client =
+        TcpClient::with_addresses([refusing, open]).connect(&mut event_loop, probe.maker());
+    run_until(&mut event_loop, || probe.received() == b"hello");
+
+    client.sender().unwrap().send(" again").unwrap();
+    run_until(&mut event_loop, || probe.received() == b"hello again");
+    client.stop(&mut event_loop);
+    run_until(&mut event_loop, || probe.count("close") == 1);
+    assert_eq!(probe.events.entries(), ["open", "close Closed"]);
+}
+
+#[test]
+fn names_are_resolved_off_the_loop() {
+    let (mut event_loop, found) = (real_loop(), Log::new());
+    resolve(
+        &mut event_loop,
+        "localhost:80",
+        with!(found => move |_, result| found.push(result.unwrap())),
+    );
+    run_until(&mut event_loop, || found.len() == 1);
+    assert!(found.entries()[0].iter().all(|it| it.ip().is_loopback() && it.port() == 80));
+}
+
+#[test]
+fn a_failed_attempt_gives_its_session_only_the_reason() {
+    let (_held, refusing) = closed_port();
+    for (client, kind) in [
+        (TcpClient::new(refusing), "ConnectionRefused"),
+        (TcpClient::new("no port here"), "InvalidInput"),
+        (TcpClient::with_addresses([refusing; 0]), "InvalidInput"),
+        (TcpClient::new(refusing).water_marks(2, 1), "InvalidInput"),
+    ] {
+        let (mut event_loop, probe) = (real_loop(), Probe::new());
+        client.connect(&mut event_loop, probe.maker());
+        run_until(&mut event_loop, || probe.count("close") > 0);
+        drop(event_loop);
+        assert_eq!(probe.events.entries(), [format!("close ConnectFailed {kind}")]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_attempt_that_gets_no_answer_times_out_or_ends_with_its_loop() {
+    // Linux ignores attempts to connect to a listener whose backlog is full.
+    let (listener, address) = closed_port();
+    listener.listen(0).unwrap();
+    let _filler = std::net::TcpStream::connect(address).unwrap();
+    let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+    let clients = [1, 9, 9].map(|seconds| {
+        TcpClient::new(address)
+            .connect_timeout(seconds * SECOND)
+            .connect(&mut event_loop, probe.maker())
+    });
+
+    run_for(&mut event_loop, 2 * SECOND);
+    clients[1].stop(&mut event_loop);
+    drop(event_loop);
+
+    let expected = ["close ConnectFailed TimedOut", "close Closed", "close Shutdown"];
+    assert_eq!(probe.events.entries(), expected);
+}
+
+#[test]
+fn the_delay_between_attempts_doubles_up_to_its_limit() {
+    let (mut event_loop, attempts) = (virtual_loop(), Log::new());
+    let handle = event_loop.handle();
+    let client = TcpClient::with_addresses(Vec::<SocketAddr>::new()).reconnect(SECOND, 8 * SECOND);
+    let client = client.connect(
+        &mut event_loop,
+        with!(attempts => move || {
+            attempts.push(handle.now());
+            Probe::new()
+        }),
+    );
+    run_for(&mut event_loop, 24 * SECOND);
+    client.stop(&mut event_loop);
+    run_for(&mut event_loop, 100 * SECOND);
+
+    let attempts = attempts.entries();
+    assert!((6..=7).contains(&attempts.len()));
+    for (pair, seconds) in attempts.windows(2).zip([1, 2, 4, 8, 8]) {
+        assert!((750 * MS * seconds..=SECOND * seconds).contains(&(pair[1] - pair[0])));
+    }
+}
+
+#[test]
+fn a_client_connects_again_after_the_server_closes() {
+    let (pool, mut event_loop, probe) = (pool(1), real_loop(), Probe::new());
+    let server = listen().serve(&pool, Probe::new().open(|conn| conn.close()).maker()).unwrap();
+    TcpClient::new(server.local_addr())
+        .reconnect(MS, 2 * MS)
+        .connect(&mut event_loop, probe.maker());
+    run_until(&mut event_loop, || probe.count("close") >= 3);
+    assert_eq!(probe.events.entries()[..9], ["open", "eof", "close PeerClosed"].repeat(3));
+}

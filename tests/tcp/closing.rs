@@ -1,0 +1,125 @@
+use std::io::{ErrorKind, Read, Write};
+use std::thread;
+use std::time::Duration;
+
+use punctual::Pool;
+use socket2::SockRef;
+
+use crate::common::*;
+use crate::probe::*;
+
+#[test]
+fn a_close_sends_everything_though_the_peer_keeps_talking() {
+    let (pool, data) = (pool(1), pattern(LOTS));
+    let sent = data.clone();
+    let probe = Probe::new().open(move |conn| {
+        conn.pause_reading();
+        conn.send(&sent);
+        conn.close();
+    });
+    let mut peer = connect(&listen_narrow().serve(&pool, probe.maker()).unwrap());
+    peer.write_all(&data).unwrap();
+    let (mut received, mut chunk) = (Vec::new(), [0; 20_000]);
+    while let len @ 1.. = peer.read(&mut chunk).unwrap() {
+        received.extend_from_slice(&chunk[..len]);
+        peer.write_all(b"heartbeat").unwrap();
+    }
+    assert!(received == data);
+    drop(pool);
+    assert_eq!(probe.events.entries(), ["open", "close Closed"]);
+    assert_eq!(probe.received(), b"");
+}
+
+#[test]
+fn a_peer_that_never_closes_does_not_keep_the_socket() {
+    let mut rig = Rig::on(virtual_loop(), listen(), Probe::new());
+    rig.conn(|conn| conn.close());
+    rig.until_closed();
+    assert_eq!(rig.server.connections(), 1);
+    run_for(&mut rig.event_loop, 3 * SECOND);
+    assert_eq!(rig.server.connections(), 0);
+}
+
+#[test]
+fn an_abort_resets_the_peer() {
+    let mut rig = Rig::new(listen(), Probe::new());
+    rig.conn(|conn| {
+        conn.abort();
+        conn.close();
+    });
+    assert_eq!(rig.until_closed(), ["open", "close Aborted"]);
+    assert_eq!(rig.peer.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_peer_that_resets_at_once_still_has_its_address() {
+    let (mut event_loop, peers) = (real_loop(), Log::new());
+    let seen = peers.clone();
+    let probe = Probe::new().open(move |conn| seen.push(conn.peer_addr().as_ip()));
+    let peer = connect(&listen().serve_local(&mut event_loop, probe.maker()).unwrap());
+    let address = peer.local_addr().unwrap();
+    SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
+    thread::sleep(MS);
+    drop(peer);
+
+    run_until(&mut event_loop, || probe.count("close") == 1);
+
+    assert_eq!(peers.entries(), [Some(address)]);
+    assert_eq!(probe.events.entries(), ["open", "close Error"]);
+}
+
+#[test]
+fn traffic_puts_off_the_idle_timeout() {
+    let mut rig = Rig::on(virtual_loop(), listen().idle_timeout(10 * SECOND), Probe::new());
+    run_for(&mut rig.event_loop, 9 * SECOND);
+    rig.peer.write_all(b"in").unwrap();
+    wait_until(|| {
+        turn(&mut rig.event_loop);
+        rig.probe.received() == b"in"
+    });
+    run_for(&mut rig.event_loop, 9 * SECOND);
+    rig.conn(|conn| conn.send(b"out"));
+    run_for(&mut rig.event_loop, 10 * SECOND - MS);
+    assert_eq!(rig.probe.count("close"), 0);
+    run_for(&mut rig.event_loop, 5 * MS);
+    assert_eq!(rig.probe.events.entries(), ["open", "close IdleTimeout"]);
+}
+
+#[test]
+fn a_connection_can_change_its_own_idle_timeout() {
+    let mut rig = Rig::on(virtual_loop(), listen().idle_timeout(SECOND), Probe::new());
+    rig.conn(|conn| conn.set_idle_timeout(Duration::MAX));
+    run_for(&mut rig.event_loop, 3_600 * SECOND);
+    rig.conn(|conn| conn.set_idle_timeout(MS));
+    assert_eq!(rig.until_closed(), ["open", "close IdleTimeout"]);
+}
+
+#[test]
+fn a_panic_closes_that_session_only() {
+    let probe = Probe::new().data(|conn, data| {
+        assert_ne!(data, b"!", "on purpose");
+        conn.send(data);
+        data.len()
+    });
+    let pool = Pool::new(1).unwrap();
+    let server = listen().serve(&pool, probe.maker()).unwrap();
+    let (mut calm, mut doomed) = (connect(&server), connect(&server));
+    doomed.write_all(b"!").unwrap();
+    wait_until(|| probe.count("close Panicked") == 1);
+    calm.write_all(b"?").unwrap();
+    calm.read_exact(&mut [0]).unwrap();
+    drop(pool);
+    assert_eq!(probe.events.entries(), ["open", "open", "close Panicked", "close Shutdown"]);
+}
+
+#[test]
+fn dropping_the_loop_sends_what_it_can_and_closes_once() {
+    let mut rig = Rig::new(listen(), Probe::new());
+    let sender = rig.conn(|conn| conn.sender());
+    sender.send("last words").unwrap();
+    drop(rig.event_loop);
+    assert_eq!(rig.probe.events.entries(), ["open", "close Shutdown"]);
+    assert_eq!(read_all(rig.peer), b"last words");
+    assert!(sender.is_closed());
+    assert_eq!(rig.server.connections(), 0);
+}

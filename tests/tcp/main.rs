@@ -1,0 +1,14 @@
+//! TCP servers and clients, over real sockets.
+#![cfg(feature = "net")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod client;
+mod closing;
+mod moving;
+mod probe;
+mod reaching;
+mod receiving;
+mod sending;
+mod server;
