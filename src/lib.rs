@@ -2,9 +2,15 @@
 #![deny(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
+#[cfg(feature = "broadcast")]
+pub mod broadcast;
 mod event_loop;
 #[cfg(feature = "net")]
 pub mod net;
+#[cfg(feature = "pace")]
+pub mod pace;
+#[cfg(any(feature = "broadcast", feature = "pace"))]
+mod payload;
 mod pool;
 mod registry;
 #[cfg(all(feature = "signal", unix))]
@@ -14,13 +20,19 @@ mod sys;
 mod timer;
 
 pub use event_loop::{
-    Builder, CallError, Closed, Context, Event, EventLoop, Handle, Lateness, LocalHandle,
+    Batch, Builder, CallError, Closed, Context, Event, EventLoop, Handle, Lateness, LocalHandle,
     PanicPolicy, RemoteTimer, RemoteTimerBuilder, Reply, Stats, Storage, Tick, TimerBuilder,
     TimerId, TryPostError, WatchError, WatchId,
 };
+#[cfg(any(feature = "broadcast", feature = "pace"))]
+pub use payload::Payload;
 pub use pool::{BlockingPool, LoopGroup, Pool, PoolBuilder, unpinned};
 pub use sys::{Interest, Source};
 pub use timer::{MissedTicks, Precision};
+
+/// What each item of a bounded queue counts for beyond its bytes, so that tiny ones are bounded too.
+#[cfg(any(feature = "broadcast", feature = "net", feature = "pace"))]
+const ITEM_OVERHEAD: usize = 64;
 
 /// Locks one of the library's mutexes.
 ///

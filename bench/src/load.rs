@@ -12,10 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::measure::{Core, pin_to};
 
+/// In each sweep, writes a message to every connection and then reads every reply.
 #[derive(Serialize, Deserialize)]
-pub enum Load {
-    /// In each sweep, writes a message to every connection and then reads every reply.
-    Echo { server: SocketAddr, connections: usize, bytes: usize, sweeps: usize, every: Duration },
+pub struct Load {
+    pub server: SocketAddr,
+    pub connections: usize,
+    pub bytes: usize,
+    pub sweeps: usize,
+    /// From the start of one sweep to the start of the next. Zero for no pause.
+    pub every: Duration,
 }
 
 /// A load that has connected. It is held at each end of its work, so the server can be measured.
@@ -33,14 +38,6 @@ impl Load {
         let mut running = Running { child, output };
         running.reach_hold()?;
         Ok(running)
-    }
-
-    pub fn run(self) -> Result<()> {
-        match self {
-            Load::Echo { server, connections, bytes, sweeps, every } => {
-                echo(server, connections, bytes, sweeps, every)
-            }
-        }
     }
 }
 
@@ -71,13 +68,7 @@ fn hold(report: &str) -> Result<()> {
     Ok(())
 }
 
-fn echo(
-    server: SocketAddr,
-    count: usize,
-    bytes: usize,
-    sweeps: usize,
-    every: Duration,
-) -> Result<()> {
+pub fn run(Load { server, connections, bytes, sweeps, every }: Load) -> Result<()> {
     // A paced load leaves both cores to the server.
     if every.is_zero() {
         pin_to(Core::First)?;
@@ -90,7 +81,7 @@ fn echo(
         stream.read_exact(&mut [0])?;
         Ok(stream)
     };
-    let streams = (0..count).map(connect).collect::<Result<Vec<_>>>()?;
+    let streams = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
     let mut message = vec![7; bytes];
     hold("connected")?;
     let start = Instant::now();

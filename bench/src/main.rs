@@ -43,7 +43,7 @@ fn main() -> Result<()> {
     let args = Args::parse();
     measure::raise_descriptor_limit()?;
     if let Some(load) = args.load {
-        return serde_json::from_str::<load::Load>(&load)?.run();
+        return load::run(serde_json::from_str(&load)?);
     }
     let mut rows = rows::all();
     rows.retain(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));

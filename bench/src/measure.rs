@@ -43,7 +43,11 @@ impl Stopwatch {
 }
 
 pub fn resident_bytes() -> Result<f64> {
-    let statm = std::fs::read_to_string("/proc/self/statm")?;
+    resident_bytes_of(std::process::id())
+}
+
+pub fn resident_bytes_of(process: u32) -> Result<f64> {
+    let statm = std::fs::read_to_string(format!("/proc/{process}/statm"))?;
     let pages: f64 = statm.split(' ').nth(1).context("statm is short")?.parse()?;
     Ok(pages * rustix::param::page_size() as f64)
 }

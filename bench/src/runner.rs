@@ -7,6 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::row::{Results, Row, Sample, sample};
 
+/// A close call gets this many times the rounds, each short, so that the noise falls on all alike.
+const CLOSE_CALL: u32 = 8;
+
 pub fn run_here(row: &Row, name: &str, size: Option<usize>) -> Result<()> {
     let contender = row.contenders.iter().find(|contender| contender.name == name);
     let contender = contender.with_context(|| format!("{} has no contender {name}", row.name))?;
@@ -17,6 +20,7 @@ pub fn run_here(row: &Row, name: &str, size: Option<usize>) -> Result<()> {
 pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
     let mut results = Results::default();
     for (number, row) in rows.iter().enumerate() {
+        let rounds = if row.counted { rounds * CLOSE_CALL } else { rounds };
         for round in 1..=rounds {
             eprintln!("[{}/{}] {}: round {round} of {rounds}", number + 1, rows.len(), row.name);
             let mut order: Vec<_> = row.contenders.iter().collect();
@@ -39,7 +43,7 @@ pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
 
 /// Counts two runs of different sizes, so that setting up cancels out.
 fn count_per_operation(row: &Row, contender: &str) -> Result<Sample> {
-    let size = row.size / 20;
+    let size = row.size / 4;
     let (small, large) = (count(row, contender, size)?, count(row, contender, 2 * size)?);
     let each = |index: usize| (large[index] - small[index]) / size as f64;
     Ok(sample([("instructions", each(0)), ("system calls", each(1))]))

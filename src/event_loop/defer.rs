@@ -32,6 +32,14 @@ pub struct LocalHandle {
     lists: Rc<RefCell<Lists>>,
 }
 
+/// When work that is deferred now would run, from [`LocalHandle::batch`].
+///
+/// Code that gathers work and defers one flush for it keeps this beside the pending flush, and
+/// defers another when it differs. Then what a timer adds does not wait for the I/O batch that the
+/// timer interrupted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batch(Option<Scope>);
+
 /// Who is deferring, which decides when the work runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -65,6 +73,12 @@ impl LocalHandle {
         let scope = self.lists.borrow().scope.ok_or(Closed)?;
         self.lists.borrow_mut().by_scope[scope as usize].push_back(job::local(f));
         Ok(())
+    }
+
+    /// Says when work that is deferred now would run.
+    #[inline]
+    pub fn batch(&self) -> Batch {
+        Batch(self.lists.borrow().scope)
     }
 
     /// Changes the scope, and returns the one before.

@@ -30,7 +30,7 @@ use std::{fmt, io};
 
 pub use builder::Builder;
 pub use context::Context;
-pub use defer::LocalHandle;
+pub use defer::{Batch, LocalHandle};
 pub use error::{CallError, Closed, TryPostError, WatchError};
 pub use guard::PanicPolicy;
 pub use handle::Handle;

@@ -1,4 +1,4 @@
-//! TCP servers and clients, built on the core's public API.
+//! TCP and UDP, built on the core's public API.
 //!
 //! ```
 //! use punctual::net::{Connection, Session, TcpServer};
@@ -19,8 +19,10 @@
 //! ```
 
 mod address;
+mod close_reason;
 mod resolve;
 mod tcp;
+mod udp;
 
 use std::io;
 
@@ -28,10 +30,14 @@ pub use address::Address;
 /// A shared, immutable buffer, from the `bytes` crate.
 #[doc(no_inline)]
 pub use bytes::Bytes;
+pub use close_reason::CloseReason;
 pub use resolve::resolve;
 pub use tcp::{
-    Client, CloseReason, Connection, ConnectionId, SendError, Sender, Server, Session, TcpClient,
-    TcpServer,
+    Client, Connection, ConnectionId, SendError, Sender, Server, Session, TcpClient, TcpServer,
+};
+pub use udp::{
+    Datagram, Peer, PeerId, Route, UdpBuilder, UdpServer, UdpServerBuilder, UdpSession, UdpSocket,
+    UdpStats,
 };
 
 /// Whether a call that failed with this should simply be made again later.

@@ -18,6 +18,8 @@
 //!
 //! And [`affinity`], whose calls fail with `Unsupported` where threads cannot be pinned.
 
+#[cfg(feature = "net")]
+pub(crate) mod datagram;
 mod interest;
 mod linux;
 #[cfg(feature = "net")]

@@ -10,6 +10,8 @@ pub(crate) enum Call {
     Recv,
     Send,
     SendMsg,
+    SendMany,
+    RecvMany,
     EpollCtl,
     EpollWait,
     SetTimer,
@@ -75,6 +77,8 @@ macro_rules! stand_in {
 }
 
 stand_in! {
+    SendMany: sendmmsg(fd: c_int, messages: *mut c_void, count: c_int, flags: c_int) -> c_int = SYS_sendmmsg;
+    RecvMany: recvmmsg(fd: c_int, messages: *mut c_void, count: c_int, flags: c_int, timeout: *mut c_void) -> c_int = SYS_recvmmsg;
     Accept: accept4(fd: c_int, address: *mut c_void, len: *mut c_void, flags: c_int) -> c_int = SYS_accept4;
     Recv: recv(fd: c_int, bytes: *mut c_void, len: size_t, flags: c_int) -> ssize_t = SYS_recvfrom, 0usize, 0usize;
     SendMsg: sendmsg(fd: c_int, message: *const c_void, flags: c_int) -> ssize_t = SYS_sendmsg;

@@ -8,7 +8,12 @@ mod common;
 mod event_loop;
 mod intercept;
 #[cfg(feature = "net")]
+#[path = "../udp/peers.rs"]
+mod peers;
+#[cfg(feature = "net")]
 #[path = "../tcp/probe.rs"]
 mod probe;
 #[cfg(feature = "net")]
 mod tcp;
+#[cfg(feature = "net")]
+mod udp;

@@ -21,7 +21,7 @@ pub fn row() -> Row {
     let drivers = peers::drivers().into_iter();
     Row {
         name: "dispatch",
-        size: 600_000,
+        size: 60_000,
         counted: true,
         contenders: drivers
             .map(|(name, drive)| contender(name, move |events| run(drive, events)))

@@ -19,7 +19,7 @@ pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
         contender(name, move |trips| {
             let (sweeps, every) = (trips / connections, Duration::ZERO);
             let mut load =
-                Load::Echo { server: start(serve)?, connections, bytes, sweeps, every }.start()?;
+                Load { server: start(serve)?, connections, bytes, sweeps, every }.start()?;
             let before = process_cpu();
             load.work()?;
             Ok(sample([(CPU, (process_cpu() - before).as_nanos() as f64 / trips as f64)]))
@@ -27,7 +27,7 @@ pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
     });
     Row {
         name,
-        size: if bytes > 1_000 { 60_000 } else { 160_000 },
+        size: if bytes > 1_000 { 12_000 } else { 20_000 },
         counted: true,
         contenders: contenders.collect(),
         targets: |row, results| {
@@ -67,8 +67,7 @@ pub fn idle_connections() -> Row {
 fn memory_each(serve: Serve, connections: usize) -> Result<Sample> {
     let (before, server) = (resident_bytes()?, start(serve)?);
     let mut load =
-        Load::Echo { server, connections, bytes: 32 << 10, sweeps: 1, every: Duration::ZERO }
-            .start()?;
+        Load { server, connections, bytes: 32 << 10, sweeps: 1, every: Duration::ZERO }.start()?;
     load.work()?;
     Ok(sample([("bytes", (resident_bytes()? - before) / connections as f64)]))
 }

@@ -3,8 +3,12 @@
 mod crowded;
 mod dispatch;
 mod echo;
+mod fan_out;
 mod lateness;
+mod pacing;
 mod post;
+#[cfg(feature = "relay")]
+mod relay;
 mod skew;
 mod timer_cost;
 mod wake;
@@ -26,5 +30,11 @@ pub fn all() -> Vec<Row> {
         echo::row("echo-1000x16k", 1_000, 16 << 10),
         echo::idle_connections(),
         skew::row(),
+        fan_out::row("fan-out-16", 16),
+        fan_out::row("fan-out-1", 1),
+        pacing::one_flow(),
+        pacing::many_flows(),
+        #[cfg(feature = "relay")]
+        relay::row(),
     ]
 }

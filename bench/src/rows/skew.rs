@@ -55,7 +55,7 @@ fn serve_one(last_thread: &mut Option<ThreadId>) {
 
 fn measure(server: SocketAddr, sweeps: usize) -> Result<Sample> {
     let mut load =
-        Load::Echo { server, connections: CONNECTIONS, bytes: 1, sweeps, every: EVERY }.start()?;
+        Load { server, connections: CONNECTIONS, bytes: 1, sweeps, every: EVERY }.start()?;
     let from = Instant::now() + SETTLED;
     load.work()?;
     let (mut points, mut moves, watched) = (HashMap::new(), 0, from.elapsed());

@@ -11,10 +11,9 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 
 use super::link::State;
-use super::outbox::BUFFER_OVERHEAD;
 use super::table::Table;
 use super::{CloseReason, Connection, ConnectionId, SendError, Sender};
-use crate::{Context, Handle, lock};
+use crate::{Context, Handle, ITEM_OVERHEAD, lock};
 
 pub(super) struct Mailbox {
     pub(super) id: ConnectionId,
@@ -101,7 +100,7 @@ impl Mailbox {
 
 impl Inner {
     fn cost(&self) -> usize {
-        self.data_len + BUFFER_OVERHEAD * (self.data.len() + self.calls.len())
+        self.data_len + ITEM_OVERHEAD * (self.data.len() + self.calls.len())
     }
 
     fn push(&mut self, mail: Mail) {

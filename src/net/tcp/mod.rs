@@ -24,9 +24,11 @@ mod session;
 mod table;
 mod timeouts;
 
+use super::CloseReason;
+
 pub use client::{Client, TcpClient};
 pub use connection::Connection;
 pub use sender::{SendError, Sender};
 pub use server::{Server, TcpServer};
-pub use session::{CloseReason, Session};
+pub use session::Session;
 pub use table::ConnectionId;

@@ -6,10 +6,9 @@ use std::mem;
 
 use bytes::{Buf, Bytes};
 
+use crate::ITEM_OVERHEAD;
 use crate::sys::stream::MAX_BUFFERS;
 
-/// What a queued buffer is taken to cost beyond its bytes: its place in the queue, and its header.
-pub(super) const BUFFER_OVERHEAD: usize = 64;
 /// Small copies are gathered into one buffer, up to this size.
 const GATHER: usize = 16 << 10;
 /// One flush offers about this much, so that it cannot hold up the loop.
@@ -33,7 +32,7 @@ impl Outbox {
     }
 
     pub(super) fn cost(&self) -> usize {
-        self.len + BUFFER_OVERHEAD * self.buffers.len()
+        self.len + ITEM_OVERHEAD * self.buffers.len()
     }
 
     pub(super) fn copy(&mut self, bytes: &[u8]) {

@@ -1,9 +1,8 @@
 //! What a user writes for each connection.
 
 use std::any::Any;
-use std::{fmt, io};
 
-use super::Connection;
+use super::{CloseReason, Connection};
 use crate::Context;
 
 /// The protocol of one connection. Its methods run on the connection's loop, one at a time.
@@ -45,51 +44,4 @@ pub trait Session: Any {
 
     /// The connection is over. This comes exactly once and last, after a panic or at shutdown too.
     fn on_close(&mut self, cx: &mut Context, why: CloseReason) {}
-}
-
-/// Why a connection ended.
-///
-/// After `Closed` and `PeerClosed`, all that was sent has been handed to the system.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum CloseReason {
-    /// This side closed it.
-    Closed,
-    /// The peer finished sending, and then this side did.
-    PeerClosed,
-    /// This side [aborted](Connection::abort) it.
-    Aborted,
-    /// Its server or its loop shut down.
-    Shutdown,
-    /// No byte went either way for the idle timeout.
-    IdleTimeout,
-    /// The peer took no queued byte for the send timeout.
-    SendTimeout,
-    /// More was queued than the send limit.
-    SendLimit,
-    /// The session left more unused than the input limit.
-    InputLimit,
-    /// The session panicked.
-    Panicked,
-    /// A client could not connect. There was no `on_open`.
-    ConnectFailed(io::Error),
-    /// A system call failed, as it does when the peer resets the connection.
-    Error(io::Error),
-}
-
-impl fmt::Display for CloseReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            CloseReason::Closed => "closed by this side",
-            CloseReason::PeerClosed => "closed by the peer",
-            CloseReason::Aborted => "aborted by this side",
-            CloseReason::Shutdown => "shut down",
-            CloseReason::IdleTimeout => "idle for too long",
-            CloseReason::SendTimeout => "the peer stopped reading",
-            CloseReason::SendLimit => "too much was waiting to be sent",
-            CloseReason::InputLimit => "too much input was left unused",
-            CloseReason::Panicked => "the session panicked",
-            CloseReason::ConnectFailed(error) | CloseReason::Error(error) => return error.fmt(f),
-        })
-    }
 }

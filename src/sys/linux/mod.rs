@@ -2,6 +2,10 @@
 
 pub(crate) mod affinity;
 mod alarm;
+#[cfg(feature = "net")]
+mod control;
+#[cfg(feature = "net")]
+pub(super) mod datagram;
 mod poller;
 
 use std::io;

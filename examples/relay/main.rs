@@ -1,0 +1,68 @@
+//! A live video relay: MPEG-TS in over UDP, and out over HTTP and paced UDP.
+//!
+//! ```sh
+//! cargo run --release --all-features --example relay -- --input 127.0.0.1:5000 --http 127.0.0.1:8080
+//! ffmpeg -re -f lavfi -i testsrc2 -g 50 -f mpegts udp://127.0.0.1:5000
+//! ffplay http://127.0.0.1:8080/live.ts
+//! ```
+
+mod forward;
+mod http;
+mod ingest;
+mod ts;
+mod viewer;
+
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZeroU64;
+
+use clap::Parser;
+use punctual::broadcast::Publisher;
+use punctual::net::{TcpServer, UdpSocket};
+use punctual::{EventLoop, Pool};
+
+use crate::forward::Forward;
+use crate::ingest::Ingest;
+use crate::viewer::Viewer;
+
+#[derive(Parser)]
+struct Args {
+    /// Where to receive MPEG-TS over UDP.
+    #[arg(long, value_name = "ADDR")]
+    input: String,
+
+    /// Where to serve GET /live.ts.
+    #[arg(long, value_name = "ADDR")]
+    http: String,
+
+    /// Where to forward each datagram, unchanged. May be repeated.
+    #[arg(long, value_name = "ADDR")]
+    udp_out: Vec<SocketAddr>,
+
+    /// Paces what is forwarded. Without it, datagrams go on as they come.
+    #[arg(long, value_name = "BITS_PER_SECOND")]
+    rate: Option<NonZeroU64>,
+}
+
+fn main() -> io::Result<()> {
+    let args = Args::parse();
+
+    // This thread receives and paces, so that no number of viewers can make that late.
+    let mut event_loop = EventLoop::new()?;
+    let input = UdpSocket::builder().recv_buffer_size(8 << 20).bind(&mut event_loop, args.input)?;
+    let forward = Forward::new(&mut event_loop, &args.udp_out, args.rate)?;
+    let publisher = Publisher::new();
+    let channel = publisher.channel();
+    let ingest = Ingest::new(publisher);
+    input.receive(&mut event_loop, move |cx, _, datagram| {
+        forward.send(cx, datagram.data);
+        ingest.take(cx, datagram.route.peer, datagram.data);
+    })?;
+
+    let pool = Pool::builder().build()?;
+    let server = TcpServer::bind(args.http)?.input_limit(http::LONGEST_REQUEST);
+    let server = server.serve(&pool, move || Viewer::new(channel.clone()))?;
+
+    println!("listening on udp://{} http://{}/live.ts", input.local_addr(), server.local_addr());
+    event_loop.run()
+}

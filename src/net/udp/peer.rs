@@ -1,0 +1,150 @@
+//! What a user writes for each peer of a UDP server, and what that can do.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::shard::{ServerId, Shard};
+use super::{Route, UdpSocket};
+use crate::net::CloseReason;
+use crate::{Context, TimerId};
+
+/// The protocol of one peer of a [`UdpServer`](super::UdpServer). Its methods run on one loop, one
+/// at a time. A panic in one of them ends this session only.
+#[allow(unused_variables)]
+pub trait UdpSession: Any {
+    /// The peer's first datagram has arrived, and is delivered next.
+    fn on_open(&mut self, peer: &mut Peer<'_>) {}
+
+    /// A datagram has arrived.
+    fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]);
+
+    /// The session is over. This comes exactly once and last, after a panic or at shutdown too.
+    fn on_close(&mut self, cx: &mut Context, why: CloseReason) {}
+}
+
+/// A peer with a session, lent together with its loop.
+pub struct Peer<'a> {
+    pub(super) cx: &'a mut Context,
+    pub(super) shard: &'a Shard,
+    pub(super) entry: &'a Entry,
+}
+
+/// Names one session. It never comes to name another, even of the same peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PeerId {
+    pub(super) server: ServerId,
+    pub(super) address: SocketAddr,
+    pub(super) serial: u64,
+}
+
+pub(super) struct Entry {
+    pub(super) id: PeerId,
+    pub(super) route: Cell<Route>,
+    pub(super) last_heard: Cell<Instant>,
+    pub(super) timer: Cell<Option<TimerId>>,
+    /// Set once the session has been told to end.
+    pub(super) ending: RefCell<Option<CloseReason>>,
+    /// Borrowed while it runs.
+    pub(super) session: RefCell<Box<dyn UdpSession>>,
+}
+
+impl Peer<'_> {
+    /// The id with which other callbacks on this loop reach the session.
+    pub fn id(&self) -> PeerId {
+        self.entry.id
+    }
+
+    /// The loop that the session is on.
+    pub fn context(&mut self) -> &mut Context {
+        self.cx
+    }
+
+    /// The peer's address, and the local one that it last reached.
+    pub fn route(&self) -> Route {
+        self.entry.route.get()
+    }
+
+    /// The server's socket on this loop. Keep a clone, and the route, to send from a pacer.
+    pub fn socket(&self) -> &UdpSocket {
+        &self.shard.socket
+    }
+
+    /// Does what [`UdpSocket::send`] does, to this peer.
+    pub fn send(&mut self, data: &[u8]) -> bool {
+        self.socket().send(data, self.route())
+    }
+
+    /// Does what [`UdpSocket::send_bytes`] does, to this peer.
+    pub fn send_bytes(&mut self, data: Bytes) -> bool {
+        self.socket().send_bytes(data, self.route())
+    }
+
+    /// Ends the session. The peer's next datagram starts a new one.
+    pub fn close(&mut self) {
+        self.end(CloseReason::Closed);
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.entry.ending.borrow().is_some()
+    }
+
+    /// The first reason stands, unless the session then panics.
+    pub(super) fn end(&mut self, reason: CloseReason) {
+        if !self.is_ending() || matches!(reason, CloseReason::Panicked) {
+            self.entry.ending.replace(Some(reason));
+            let id = self.id();
+            self.cx.defer(move |cx| _ = id.with(cx, |peer| peer.shard.finish(peer.cx, peer.entry)));
+        }
+    }
+
+    /// Calls the session. Returns `None` if it panicked, or is running already.
+    pub(super) fn call<R>(
+        &mut self,
+        f: impl FnOnce(&mut dyn UdpSession, &mut Peer<'_>) -> R,
+    ) -> Option<R> {
+        let (shard, entry) = (self.shard, self.entry);
+        let mut session = entry.session.try_borrow_mut().ok()?;
+        let result = self.cx.contain(|cx| f(&mut **session, &mut Peer { cx, shard, entry }));
+        if result.is_none() {
+            self.end(CloseReason::Panicked);
+        }
+        result
+    }
+}
+
+impl PeerId {
+    /// Lends the peer to `f`, from a timer or any other callback on its loop.
+    ///
+    /// Returns `None` if the session has closed or is on another loop.
+    pub fn with<R>(self, cx: &mut Context, f: impl FnOnce(&mut Peer<'_>) -> R) -> Option<R> {
+        let shard = Shard::find(cx, self.server)?;
+        let entry = shard.entry(self.address).filter(|entry| entry.id == self)?;
+        Some(f(&mut Peer { cx, shard: &shard, entry: &entry }))
+    }
+
+    /// Like [`with`](Self::with), but lends the session too. A panic in `f` ends the session.
+    ///
+    /// It also returns `None` if the session is not an `S`, or is the one that is running.
+    pub fn with_session<S: UdpSession, R>(
+        self,
+        cx: &mut Context,
+        f: impl FnOnce(&mut S, &mut Peer<'_>) -> R,
+    ) -> Option<R> {
+        self.with(cx, |peer| {
+            peer.call(|session, peer| {
+                (session as &mut dyn Any).downcast_mut().map(|it| f(it, peer))
+            })?
+        })?
+    }
+}
+
+impl fmt::Debug for Peer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Peer").field("route", &self.route()).finish_non_exhaustive()
+    }
+}

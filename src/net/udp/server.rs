@@ -1,0 +1,186 @@
+//! Setting up a UDP server, and shutting it down.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{fmt, io};
+
+use socket2::Socket;
+
+use super::directory::Directory;
+use super::shard::{Intake, ServerId, Shard};
+use super::socket::Prepared;
+use super::{UdpBuilder, UdpSession, UdpSocket, UdpStats};
+use crate::net::explain;
+use crate::sys::datagram;
+use crate::{Closed, LoopGroup};
+
+/// A running UDP server, with one [`UdpSession`] for each peer's address. It can be cloned and
+/// sent anywhere; dropping it does not stop the server.
+///
+/// ```
+/// use punctual::net::{Peer, UdpServer, UdpSession};
+///
+/// struct Echo;
+///
+/// impl UdpSession for Echo {
+///     fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
+///         peer.send(data);
+///     }
+/// }
+///
+/// let pool = punctual::Pool::new(2)?;
+/// let server = UdpServer::bind("127.0.0.1:0")?.max_sessions(1_000).serve(&pool, || Echo)?;
+/// println!("listening on {}", server.local_addr());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct UdpServer {
+    id: ServerId,
+    address: SocketAddr,
+    directory: Arc<Directory>,
+    sockets: Vec<Weak<Socket>>,
+}
+
+/// A bound socket and the options of a [`UdpServer`]. End it with [`serve`](Self::serve).
+#[derive(Debug)]
+#[must_use = "nothing is received until it is told to serve"]
+pub struct UdpServerBuilder {
+    socket: Socket,
+    options: UdpBuilder,
+    idle_timeout: Duration,
+    max_sessions: usize,
+}
+
+impl UdpServerBuilder {
+    /// Ends a session whose peer has sent nothing for this long. The default is 60 s.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> UdpServerBuilder {
+        UdpServerBuilder { idle_timeout, ..self }
+    }
+
+    /// Past this many sessions, datagrams from new peers are refused. The default is 100,000.
+    pub fn max_sessions(self, max_sessions: usize) -> UdpServerBuilder {
+        UdpServerBuilder { max_sessions, ..self }
+    }
+
+    /// Sets the limits and buffer sizes of each loop's socket.
+    pub fn socket_options(self, options: UdpBuilder) -> UdpServerBuilder {
+        UdpServerBuilder { options, ..self }
+    }
+
+    /// Serves on a pool, or on one loop's `Handle`. `make_session` runs on the new peer's loop.
+    ///
+    /// # Errors
+    ///
+    /// The system's, or every loop has shut down.
+    pub fn serve<S: UdpSession>(
+        self,
+        loops: impl Into<LoopGroup>,
+        make_session: impl Fn() -> S + Send + Sync + 'static,
+    ) -> io::Result<UdpServer> {
+        let loops =
+            LoopGroup::new(loops.into().handles().iter().filter(|it| !it.is_closed()).cloned());
+        let loops = loops.map_err(|_| Closed)?;
+        let sockets = sockets_for(loops.handles().len(), self.socket, &self.options)?;
+        let server = UdpServer {
+            id: ServerId::next(),
+            address: sockets[0].0.address,
+            directory: Arc::new(Directory::new(
+                loops.clone(),
+                self.idle_timeout,
+                self.max_sessions,
+            )),
+            sockets: sockets
+                .iter()
+                .filter(|it| it.1 != Intake::Nothing)
+                .map(|it| Arc::downgrade(&it.0.socket))
+                .collect(),
+        };
+        let make_session = Arc::new(make_session);
+        // The first loop starts last, because it may forward to the others.
+        for (handle, (prepared, intake)) in loops.handles().iter().zip(sockets).rev() {
+            let (id, directory, make) =
+                (server.id, Arc::clone(&server.directory), Arc::clone(&make_session));
+            // A loop that has closed since drops its socket, and the others take its peers.
+            _ = handle.post(move |cx| {
+                let socket = UdpSocket::attach(cx, prepared, Arc::clone(&directory.counters));
+                let counters = Arc::clone(&directory.counters);
+                if let Err(error) = Shard::start(
+                    cx,
+                    id,
+                    socket,
+                    intake,
+                    directory,
+                    Box::new(move || Box::new(make())),
+                ) {
+                    tracing::error!(%error, "a loop cannot watch its UDP server's socket");
+                    counters.note(&error);
+                    Shard::stop(cx, id);
+                }
+            });
+        }
+        Ok(server)
+    }
+}
+
+fn sockets_for(
+    loops: usize,
+    first: Socket,
+    options: &UdpBuilder,
+) -> io::Result<Vec<(Prepared, Intake)>> {
+    let another = |_| match datagram::share_port(&first)? {
+        Some(socket) => Ok((options.prepare(socket)?, Intake::Share)),
+        None => Ok((options.prepare(first.try_clone()?)?, Intake::Nothing)),
+    };
+    let others: io::Result<Vec<_>> = (1..loops).map(another).collect();
+    let mut sockets = others.map_err(|error| explain(&error, "share a UDP port between loops"))?;
+    let intake =
+        if sockets.iter().all(|it| it.1 == Intake::Share) { Intake::Share } else { Intake::All };
+    sockets.insert(0, (options.prepare(first)?, intake));
+    Ok(sockets)
+}
+
+impl UdpServer {
+    /// Binds the first of the addresses that can be.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse`.
+    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<UdpServerBuilder> {
+        let options = UdpBuilder::default();
+        let (socket, idle_timeout) = (options.open(addresses)?, Duration::from_secs(60));
+        Ok(UdpServerBuilder { socket, options, idle_timeout, max_sessions: 100_000 })
+    }
+
+    /// Where it is bound, with the real port.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// How many sessions it has.
+    pub fn sessions(&self) -> usize {
+        self.directory.sessions()
+    }
+
+    /// What has become of its datagrams so far, on all its loops.
+    pub fn stats(&self) -> UdpStats {
+        let drops = self.sockets.iter().filter_map(|socket| datagram::drops(&*socket.upgrade()?));
+        self.directory.counters.snapshot(drops.sum())
+    }
+
+    /// Has each loop stop receiving, close its sessions, and send what they queued. This returns at
+    /// once.
+    pub fn shutdown(&self) {
+        let id = self.id;
+        for handle in self.directory.loops.handles() {
+            // A loop that refuses has done this already.
+            _ = handle.post(move |cx| Shard::stop(cx, id));
+        }
+    }
+}
+
+impl fmt::Debug for UdpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UdpServer").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,290 @@
+//! A UDP socket on a loop.
+
+use std::cell::{Cell, RefCell};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use bytes::{Bytes, BytesMut};
+use socket2::Socket;
+
+use super::send_queue::{Progress, SendQueue};
+use super::stats::Counters;
+use super::{Datagram, Route, UdpBuilder, UdpStats};
+use crate::net::is_transient;
+use crate::sys::datagram::{self, Inbox, Segmenting};
+use crate::{Batch, Context, Interest, LocalHandle, WatchId};
+
+/// Copies are cut from blocks of this size, to spare each an allocation.
+const COPY_BLOCK: usize = 16 << 10;
+
+/// A UDP socket on one loop. Clones share it.
+///
+/// Datagrams sent in one batch of callbacks, or one timer pass, go out together when it ends. Each
+/// peer's stay in order. The socket closes when no clone, receiving callback or queued datagram is
+/// left.
+///
+/// ```
+/// use punctual::net::UdpSocket;
+///
+/// let mut event_loop = punctual::EventLoop::new()?;
+/// let socket = UdpSocket::bind(&mut event_loop, "127.0.0.1:0")?;
+/// socket.receive(&mut event_loop, |cx, _socket, datagram| {
+///     assert_eq!(datagram.data, b"ping");
+///     cx.stop();
+/// })?;
+/// socket.send(b"ping", socket.local_addr());
+/// event_loop.run()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct UdpSocket(Rc<Inner>);
+
+/// A socket that is set up, and can be sent to its loop.
+pub(super) struct Prepared {
+    pub(super) socket: Arc<Socket>,
+    pub(super) address: SocketAddr,
+    pub(super) segmenting: Segmenting,
+    pub(super) options: UdpBuilder,
+}
+
+struct Inner {
+    socket: Arc<Socket>,
+    address: SocketAddr,
+    max_datagram_size: usize,
+    local: LocalHandle,
+    counters: Arc<Counters>,
+    queue: RefCell<SendQueue>,
+    copies: RefCell<BytesMut>,
+    /// When the flush that was last deferred will run.
+    flush_due: Cell<Option<Batch>>,
+    /// There is a watch only while the socket is receiving or blocked. It holds a clone.
+    watch: Cell<Option<WatchId>>,
+    receiving: Cell<bool>,
+    blocked: Cell<bool>,
+}
+
+impl UdpSocket {
+    /// Does what [`UdpBuilder::bind`] does, with the default options.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse`.
+    pub fn bind(cx: &mut Context, addresses: impl ToSocketAddrs) -> io::Result<UdpSocket> {
+        UdpBuilder::default().bind(cx, addresses)
+    }
+
+    /// Starts on a socket with other options.
+    pub fn builder() -> UdpBuilder {
+        UdpBuilder::default()
+    }
+
+    /// Where it is bound, with the real port.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    /// Calls `f` with each datagram that arrives, in place of any earlier callback. `cx` is the
+    /// socket's own loop. A panic in `f` costs only that datagram.
+    ///
+    /// # Errors
+    ///
+    /// The system's, if the socket cannot be watched.
+    pub fn receive(
+        &self,
+        cx: &mut Context,
+        mut f: impl FnMut(&mut Context, &UdpSocket, Datagram<'_>) + 'static,
+    ) -> io::Result<()> {
+        self.0.receiving.set(true);
+        self.watch(cx, move |cx, socket| socket.receive_batch(cx, &mut f))
+    }
+
+    /// Drops the receiving callback. The rest of a batch already taken is still delivered.
+    pub fn stop_receiving(&self, cx: &mut Context) {
+        self.0.receiving.set(false);
+        self.unwatch(cx);
+        self.flush(cx);
+    }
+
+    /// Queues a copy of `data` for `to`, which is a `SocketAddr` or a datagram's [`Route`].
+    ///
+    /// Returns `false` if it was dropped, because the queue is full or the loop is gone. That, and
+    /// any later failure, is counted in [`stats`](Self::stats).
+    pub fn send(&self, data: &[u8], to: impl Into<Route>) -> bool {
+        self.enqueue(data.len(), to.into(), || {
+            let mut copies = self.0.copies.borrow_mut();
+            if !copies.try_reclaim(data.len()) {
+                *copies = BytesMut::with_capacity(COPY_BLOCK.max(data.len()));
+            }
+            copies.extend_from_slice(data);
+            copies.split().freeze()
+        })
+    }
+
+    /// Like [`send`](Self::send), but `data` is shared, not copied.
+    #[inline]
+    pub fn send_bytes(&self, data: Bytes, to: impl Into<Route>) -> bool {
+        self.enqueue(data.len(), to.into(), || data)
+    }
+
+    /// How many bytes are queued.
+    pub fn queued_bytes(&self) -> usize {
+        self.0.queue.borrow().bytes()
+    }
+
+    /// What has become of its datagrams so far.
+    pub fn stats(&self) -> UdpStats {
+        self.0.counters.snapshot(datagram::drops(&self.0.socket).unwrap_or(0))
+    }
+
+    pub(super) fn system(&self) -> &Socket {
+        &self.0.socket
+    }
+
+    pub(super) fn attach(cx: &Context, prepared: Prepared, counters: Arc<Counters>) -> UdpSocket {
+        let Prepared { socket, address, segmenting, options } = prepared;
+        UdpSocket(Rc::new(Inner {
+            socket,
+            address,
+            max_datagram_size: options.max_datagram_size,
+            local: cx.local_handle(),
+            counters,
+            queue: RefCell::new(SendQueue::new(options.send_limit, segmenting)),
+            copies: RefCell::default(),
+            flush_due: Cell::new(None),
+            watch: Cell::new(None),
+            receiving: Cell::new(false),
+            blocked: Cell::new(false),
+        }))
+    }
+
+    #[inline]
+    fn enqueue(&self, len: usize, route: Route, payload: impl FnOnce() -> Bytes) -> bool {
+        let accepted = self.0.queue.borrow().has_room_for(len) && self.flush_soon();
+        if accepted {
+            self.0.queue.borrow_mut().push(route, payload());
+        } else {
+            self.0.counters.send_dropped.add(1);
+        }
+        accepted
+    }
+
+    /// Returns `false` if the loop is gone.
+    #[inline]
+    fn flush_soon(&self) -> bool {
+        let batch = Some(self.0.local.batch());
+        if self.0.flush_due.get() != batch {
+            let socket = self.clone();
+            if self.0.local.defer(move |cx| socket.flush(cx)).is_err() {
+                return false;
+            }
+            self.0.flush_due.set(batch);
+        }
+        true
+    }
+
+    fn flush(&self, cx: &mut Context) {
+        self.0.flush_due.set(None);
+        let progress = loop {
+            match self.0.flush_once() {
+                Progress::More if !cx.is_timer_due() => {}
+                progress => break progress,
+            }
+        };
+        if progress == Progress::More {
+            self.flush_soon();
+        }
+        self.0.blocked.set(progress == Progress::Blocked);
+        if let Err(error) = self.update_watch(cx) {
+            // Nothing would say when there is room again.
+            self.0.counters.note(&error);
+            self.0.counters.send_failed.add(self.0.queue.borrow_mut().clear());
+        }
+    }
+
+    fn interest(&self) -> Interest {
+        let wanted =
+            |when: &Cell<bool>, interest| if when.get() { interest } else { Interest::NONE };
+        wanted(&self.0.receiving, Interest::READ) | wanted(&self.0.blocked, Interest::WRITE)
+    }
+
+    fn update_watch(&self, cx: &mut Context) -> io::Result<()> {
+        match (self.0.watch.get(), self.interest()) {
+            (_, Interest::NONE) => {
+                self.unwatch(cx);
+                Ok(())
+            }
+            (Some(watch), interest) => cx.modify(watch, interest),
+            (None, _) => self.watch(cx, |_, _| ()),
+        }
+    }
+
+    fn watch(
+        &self,
+        cx: &mut Context,
+        mut read: impl FnMut(&mut Context, &UdpSocket) + 'static,
+    ) -> io::Result<()> {
+        self.unwatch(cx);
+        let socket = self.clone();
+        let watch = cx.watch(Arc::clone(&self.0.socket), self.interest(), move |cx, _, event| {
+            if event.is_readable() {
+                read(cx, &socket);
+            }
+            if event.is_writable() {
+                socket.flush(cx);
+            }
+        });
+        self.0.watch.set(Some(watch.inspect_err(|_| self.0.receiving.set(false))?));
+        Ok(())
+    }
+
+    fn unwatch(&self, cx: &mut Context) {
+        self.0.watch.take().map(|watch| cx.unwatch(watch));
+    }
+
+    fn receive_batch(
+        &self,
+        cx: &mut Context,
+        f: &mut impl FnMut(&mut Context, &UdpSocket, Datagram<'_>),
+    ) {
+        let inbox = cx.storage().get_or_insert_with(|| RefCell::new(Inbox::new()));
+        let (counters, mut received) = (&self.0.counters, 0);
+        let result = inbox.borrow_mut().receive(&self.0.socket, |it| {
+            if it.truncated || it.data.len() > self.0.max_datagram_size {
+                return counters.truncated.add(1);
+            }
+            received += 1;
+            let route = Route { peer: it.from, local: it.local };
+            cx.contain(|cx| f(cx, self, Datagram { data: it.data, route }));
+        });
+        counters.received.add(received);
+        // Such an error is an ICMP reply to an earlier datagram, and reading it has cleared it.
+        if let Some(error) = result.err().filter(|error| !is_transient(error)) {
+            counters.note(&error);
+        }
+    }
+}
+
+impl Inner {
+    fn flush_once(&self) -> Progress {
+        let mut queue = self.queue.borrow_mut();
+        queue.flush_once(&self.counters, |messages, payloads| {
+            datagram::send(&self.socket, messages, payloads)
+        })
+    }
+}
+
+impl Drop for Inner {
+    /// Datagrams are left only if the loop has shut down.
+    fn drop(&mut self) {
+        while self.flush_once() == Progress::More {}
+        self.counters.send_dropped.add(self.queue.get_mut().clear());
+    }
+}
+
+impl fmt::Debug for UdpSocket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UdpSocket").field("address", &self.0.address).finish_non_exhaustive()
+    }
+}

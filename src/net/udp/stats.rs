@@ -1,0 +1,74 @@
+//! What became of a socket's datagrams.
+
+use std::io;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::lock;
+
+/// Counts of datagrams, for a [`UdpSocket`](super::UdpSocket) or a whole
+/// [`UdpServer`](super::UdpServer).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UdpStats {
+    /// Handed to the system.
+    pub sent: u64,
+    /// Not sent, because the send queue was full or the socket closed first.
+    pub send_dropped: u64,
+    /// Not sent, because the system refused them.
+    pub send_failed: u64,
+    /// Taken from the system whole.
+    pub received: u64,
+    /// Not delivered, because they were over the size limit.
+    pub truncated: u64,
+    /// Received by a server and not delivered: it was at its session limit, or the session's loop
+    /// was too far behind.
+    pub refused: u64,
+    /// Dropped by the system before they could be received. Only Linux says; it counts datagrams
+    /// that it had merged as one.
+    pub overflowed: u64,
+    /// The kind of the latest error from sending or receiving.
+    pub last_error: Option<io::ErrorKind>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Counters {
+    pub(super) sent: Counter,
+    pub(super) send_dropped: Counter,
+    pub(super) send_failed: Counter,
+    pub(super) received: Counter,
+    pub(super) truncated: Counter,
+    pub(super) refused: Counter,
+    last_error: Mutex<Option<io::ErrorKind>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(super) fn add(&self, count: usize) {
+        if count > 0 {
+            self.0.fetch_add(count as u64, Relaxed);
+        }
+    }
+}
+
+impl Counters {
+    pub(super) fn note(&self, error: &io::Error) {
+        tracing::debug!(%error, "a UDP call failed");
+        *lock(&self.last_error) = Some(error.kind());
+    }
+
+    pub(super) fn snapshot(&self, overflowed: u64) -> UdpStats {
+        UdpStats {
+            sent: self.sent.0.load(Relaxed),
+            send_dropped: self.send_dropped.0.load(Relaxed),
+            send_failed: self.send_failed.0.load(Relaxed),
+            received: self.received.0.load(Relaxed),
+            truncated: self.truncated.0.load(Relaxed),
+            refused: self.refused.0.load(Relaxed),
+            overflowed,
+            last_error: *lock(&self.last_error),
+        }
+    }
+}

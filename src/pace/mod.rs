@@ -1,0 +1,34 @@
+//! Spreading packets evenly over time. This uses only the core's public API.
+//!
+//! A [`Pacer`] is one flow, and costs one timer, so thousands can share a loop. Those that are due
+//! together run in one timer pass, and what they give to one `UdpSocket` shares a system call.
+//!
+//! ```
+//! use std::time::Duration;
+//! use punctual::pace::{Pacer, Rate};
+//!
+//! let mut event_loop = punctual::EventLoop::builder().virtual_time().build()?;
+//! let start = event_loop.now();
+//!
+//! let rate = Rate::bits_per_second(8_000_000);
+//! let pacer = Pacer::new(&mut event_loop, rate, move |cx, packet: [u8; 1000]| {
+//!     assert_eq!(cx.now() - start, Duration::from_millis(packet[0].into()));
+//! });
+//! for number in 0..10 {
+//!     pacer.send(&mut event_loop, [number; 1000]);
+//! }
+//! while pacer.stats().sent < 10 {
+//!     event_loop.run_once(None)?;
+//! }
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod bucket;
+mod builder;
+mod flow;
+mod pacer;
+
+pub use bucket::Rate;
+pub use builder::PacerBuilder;
+pub use flow::{PacerStats, WhenFull};
+pub use pacer::Pacer;

@@ -1,0 +1,143 @@
+//! A flow, driven by a timer.
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::flow::{Flow, Out};
+use super::{PacerBuilder, PacerStats, Rate};
+use crate::{Context, LocalHandle, Payload, TimerId};
+
+/// The most packets let out in one callback, during which no other timer can run.
+const BUDGET: usize = 64;
+
+/// One paced flow of packets, on one loop. Clones share it. Every `cx` below is that loop's.
+///
+/// When the last clone is dropped, the packets already accepted still go out at their times.
+pub struct Pacer<P: 'static>(Rc<Owner<P>>);
+
+/// What the clones share. The timer holds only the `Shared`, so it can tell when they are gone.
+struct Owner<P: 'static> {
+    shared: Rc<Shared<P>>,
+    timer: TimerId,
+    local: LocalHandle,
+}
+
+struct Shared<P> {
+    /// Never borrowed while the sink runs.
+    flow: RefCell<Flow<P>>,
+    armed_for: Cell<Option<Instant>>,
+    orphaned: Cell<bool>,
+}
+
+impl<P: Payload> Pacer<P> {
+    /// Does what [`PacerBuilder::build`] does, with the default options.
+    pub fn new(
+        cx: &mut Context,
+        rate: Rate,
+        sink: impl FnMut(&mut Context, P) + 'static,
+    ) -> Pacer<P> {
+        PacerBuilder::new(rate).build(cx, sink)
+    }
+
+    /// Queues a packet. Returns `false` if it was dropped, because the queue is full.
+    pub fn send(&self, cx: &mut Context, packet: P) -> bool {
+        self.send_at(cx, cx.now(), packet)
+    }
+
+    /// Queues a packet that must not go before `when`. The rate applies to it too.
+    ///
+    /// Packets go in the order of their times, and those with the same time in the order given.
+    pub fn send_at(&self, cx: &mut Context, when: Instant, packet: P) -> bool {
+        let size = packet.size();
+        let pushed = self.0.shared.flow.borrow_mut().push(packet, size, when);
+        self.0.shared.arm(cx, self.0.timer);
+        pushed.is_ok()
+    }
+
+    /// The rate now.
+    pub fn rate(&self) -> Rate {
+        self.0.shared.flow.borrow().bucket.rate()
+    }
+
+    /// Changes the rate at once, for the gap in progress too.
+    pub fn set_rate(&self, cx: &mut Context, rate: Rate) {
+        self.0.shared.flow.borrow_mut().bucket.set_rate(rate, cx.now());
+        self.0.shared.arm(cx, self.0.timer);
+    }
+
+    /// Empties the queue, and returns the packets that were in it.
+    pub fn clear(&self) -> Vec<P> {
+        self.0.shared.flow.borrow_mut().clear()
+    }
+
+    /// What has become of its packets so far.
+    pub fn stats(&self) -> PacerStats {
+        self.0.shared.flow.borrow().stats
+    }
+
+    pub(super) fn start(
+        cx: &mut Context,
+        options: &PacerBuilder,
+        mut sink: impl FnMut(&mut Context, P) + 'static,
+    ) -> Pacer<P> {
+        let flow = RefCell::new(Flow::new(options, cx.now()));
+        let shared =
+            Rc::new(Shared { flow, armed_for: Cell::new(None), orphaned: Cell::new(false) });
+        let (driven, mut timer) = (Rc::clone(&shared), cx.timer());
+        if let Some(precision) = options.precision {
+            timer = timer.precision(precision);
+        }
+        // With an endless period, it fires only when it is rescheduled.
+        let timer = timer.every(Duration::MAX, move |cx, tick| {
+            driven.release(cx, &mut sink);
+            driven.armed_for.set(None);
+            driven.arm(cx, tick.id);
+        });
+        Pacer(Rc::new(Owner { shared, timer, local: cx.local_handle() }))
+    }
+}
+
+impl<P> Shared<P> {
+    fn release(&self, cx: &mut Context, sink: &mut impl FnMut(&mut Context, P)) {
+        let now = cx.now();
+        for _ in 0..BUDGET {
+            let Some(out) = self.flow.borrow_mut().pop(now) else { break };
+            cx.contain(|cx| match out {
+                Out::Send(packet) => sink(cx, packet),
+                Out::Drop(packet) => drop(packet),
+            });
+        }
+    }
+
+    fn arm(&self, cx: &mut Context, timer: TimerId) {
+        let wake = self.flow.borrow().next_wake();
+        match wake {
+            Some(when) if self.armed_for.replace(wake) != wake => _ = cx.reschedule(timer, when),
+            None if self.orphaned.get() => _ = cx.cancel(timer),
+            _ => {}
+        }
+    }
+}
+
+impl<P> Drop for Owner<P> {
+    fn drop(&mut self) {
+        let (shared, timer) = (Rc::clone(&self.shared), self.timer);
+        shared.orphaned.set(true);
+        // An error means that the loop is gone, and the timer with it.
+        _ = self.local.defer(move |cx| shared.arm(cx, timer));
+    }
+}
+
+impl<P> Clone for Pacer<P> {
+    fn clone(&self) -> Pacer<P> {
+        Pacer(Rc::clone(&self.0))
+    }
+}
+
+impl<P: Payload> fmt::Debug for Pacer<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pacer").field("rate", &self.rate()).field("stats", &self.stats()).finish()
+    }
+}

@@ -1,0 +1,159 @@
+//! Datagrams in batches: `recvmmsg` and `sendmmsg`, with GRO and GSO.
+
+use std::io::{self, IoSlice};
+use std::mem::{self, MaybeUninit};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use libc::{c_int, mmsghdr};
+use socket2::{SockAddr, SockAddrStorage, Socket, Type};
+
+use super::control::{self, Control};
+use crate::sys::check;
+use crate::sys::datagram::{BUFFER, MAX_MESSAGES, Message, Received, Segmenting};
+
+/// Messages taken in one call. With GRO, each can hold up to 64 datagrams.
+const SLOTS: usize = 16;
+
+pub(crate) fn prepare(socket: &Socket) -> io::Result<Segmenting> {
+    let local = socket.local_addr()?;
+    if local.as_socket().is_some_and(|local| local.ip().is_unspecified()) {
+        // An IPv6 socket takes IPv4 traffic too, unless it is told not to.
+        set(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?;
+        if local.is_ipv6() {
+            set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
+        }
+    }
+    // Without GRO, datagrams just come one by one.
+    _ = set(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
+    Ok(match set(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0) {
+        Ok(()) => Segmenting::Available,
+        Err(_) => Segmenting::Unavailable,
+    })
+}
+
+pub(crate) fn refuses_segments(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
+}
+
+pub(crate) fn drops(socket: &Socket) -> Option<u64> {
+    let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: `info` has the length given, and both outlive the call.
+    let result = unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, info.as_mut_ptr().cast(), &mut len)
+    };
+    check(result).ok().map(|_| info[libc::SK_MEMINFO_DROPS as usize].into())
+}
+
+/// The first socket was bound without `SO_REUSEPORT`, so its port is not also another program's.
+pub(crate) fn share_port(first: &Socket) -> io::Result<Option<Socket>> {
+    let address = first.local_addr()?;
+    let socket = Socket::new(address.domain(), Type::DGRAM, None)?;
+    first.set_reuse_port(true)?;
+    socket.set_reuse_port(true)?;
+    socket.bind(&address)?;
+    Ok(Some(socket))
+}
+
+pub(crate) struct Inbox {
+    /// Only the pages that datagrams reach are ever touched.
+    buffers: Box<[u8]>,
+}
+
+impl Inbox {
+    pub(crate) fn new() -> Inbox {
+        Inbox { buffers: vec![0; SLOTS * BUFFER].into() }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        socket: &Socket,
+        mut each: impl FnMut(Received<'_>),
+    ) -> io::Result<()> {
+        let mut names = [(); SLOTS].map(|()| SockAddrStorage::zeroed());
+        let mut controls = [Control::EMPTY; SLOTS];
+        // SAFETY: both are integers and pointers, so zero is valid.
+        let (mut headers, mut vectors): ([mmsghdr; SLOTS], [libc::iovec; SLOTS]) =
+            unsafe { mem::zeroed() };
+        let slots = self
+            .buffers
+            .chunks_mut(BUFFER)
+            .zip(&mut vectors)
+            .zip(names.iter_mut().zip(&mut controls));
+        for (header, ((buffer, vector), (name, control))) in headers.iter_mut().zip(slots) {
+            *vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: BUFFER };
+            let header = &mut header.msg_hdr;
+            (header.msg_namelen, header.msg_name) = (name.size_of(), ptr::from_mut(name).cast());
+            (header.msg_iovlen, header.msg_iov) = (1, vector);
+            (header.msg_controllen, header.msg_control) =
+                (size_of::<Control>() as _, ptr::from_mut(control).cast());
+        }
+        // SAFETY: each header points at buffers of the sizes it gives, which outlive the call.
+        let count = check(unsafe {
+            libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), SLOTS as _, 0, ptr::null_mut())
+        })?;
+
+        for ((header, name), buffer) in
+            headers[..count as usize].iter().zip(names).zip(self.buffers.chunks(BUFFER))
+        {
+            // SAFETY: the kernel has just written this name, its length and its control messages.
+            let (from, (local, segment)) = unsafe {
+                (SockAddr::new(name, header.msg_hdr.msg_namelen), control::decode(&header.msg_hdr))
+            };
+            let Some(from) = from.as_socket() else { continue };
+            let truncated = header.msg_hdr.msg_flags & libc::MSG_TRUNC != 0;
+            let mut rest = &buffer[..header.msg_len as usize];
+            // An empty datagram is a datagram too.
+            loop {
+                let (data, after) = rest.split_at(segment.unwrap_or(BUFFER).min(rest.len()));
+                each(Received { data, from, local, truncated: truncated && after.is_empty() });
+                rest = after;
+                if rest.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn send(
+    socket: &Socket,
+    messages: &[Message],
+    mut payloads: &[IoSlice<'_>],
+) -> io::Result<usize> {
+    // Uninitialised, because most calls fill only a few of these.
+    let mut extras = [const { MaybeUninit::<(SockAddr, Control)>::uninit() }; MAX_MESSAGES];
+    let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_MESSAGES];
+    for ((message, extra), header) in messages.iter().zip(&mut extras).zip(&mut headers) {
+        let own;
+        (own, payloads) = payloads.split_at(message.datagrams);
+        let (name, control) = extra.write((SocketAddr::into(message.to), Control::EMPTY));
+        let control_len =
+            control.encode(message.from, (own.len() > 1).then(|| own[0].len() as u16));
+        // SAFETY: a header is integers and pointers, so zero is valid.
+        let header = &mut header.write(unsafe { mem::zeroed() }).msg_hdr;
+        (header.msg_namelen, header.msg_name) = (name.len(), name.as_ptr().cast_mut().cast());
+        // An `IoSlice` is an `iovec`, by its documentation.
+        (header.msg_iovlen, header.msg_iov) = (own.len() as _, own.as_ptr().cast_mut().cast());
+        (header.msg_controllen, header.msg_control) =
+            (control_len as _, ptr::from_mut(control).cast());
+    }
+    let count = messages.len().min(MAX_MESSAGES);
+    // SAFETY: the first `count` headers were written above, and what they point at outlives the
+    // call. The kernel writes only to the headers.
+    let sent =
+        unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), count as _, 0) };
+    Ok(check(sent)? as usize)
+}
+
+fn set(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+    let len = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: `value` has the length given and outlives the call.
+    check(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), level, name, ptr::from_ref(&value).cast(), len)
+    })?;
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! One publisher, and subscribers on several loops.
+#![cfg(feature = "broadcast")]
+
+mod common;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use common::*;
+use punctual::broadcast::{Channel, Delivery, Demand, Publisher, Subscription, WhenSlow};
+use punctual::{Context, Payload};
+
+/// It cannot be cloned, and costs 100 with its overhead.
+struct Item {
+    number: u32,
+    _token: Arc<()>,
+}
+
+impl Payload for Item {
+    fn size(&self) -> usize {
+        36
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Got {
+    Item(u32),
+    Skipped(u64),
+    Dropped,
+    Ended,
+}
+
+/// Every tenth is a key. Returns a token that each of them holds.
+fn publish(publisher: &mut Publisher<Item>, numbers: Range<u32>) -> Arc<()> {
+    let token = Arc::new(());
+    for number in numbers {
+        let item = Item { number, _token: Arc::clone(&token) };
+        if number % 10 == 0 { publisher.send_key(item) } else { publisher.send(item) }
+    }
+    token
+}
+
+fn items(numbers: Range<u32>) -> Vec<Got> {
+    numbers.map(Got::Item).collect()
+}
+
+/// Subscribes, and answers the first delivery with `first`.
+fn join(
+    cx: &mut Context,
+    channel: &Channel<Item>,
+    slow: WhenSlow,
+    mut first: Demand,
+) -> (Subscription<Item>, Log<Got>) {
+    let log = Log::new();
+    let subscription = channel.subscribe(
+        cx,
+        slow,
+        with!(log => move |_, delivery| {
+            log.push(match delivery {
+                Delivery::Item(item) => Got::Item(item.number),
+                Delivery::Skipped(count) => Got::Skipped(count),
+                Delivery::Dropped => Got::Dropped,
+                _ => Got::Ended,
+            });
+            std::mem::replace(&mut first, Demand::More)
+        }),
+    );
+    (subscription, log)
+}
+
+#[test]
+fn a_late_joiner_starts_at_the_last_key_and_hears_of_the_end() {
+    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
+    let channel = publisher.channel();
+    publish(&mut publisher, 0..25);
+    let (_subscription, log) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
+    assert_eq!(log.len(), 0);
+    turn(&mut event_loop);
+    assert_eq!(log.entries(), items(20..25));
+
+    publish(&mut publisher, 25..300);
+    drop(publisher);
+    run_for(&mut event_loop, MS);
+    assert_eq!(log.entries(), [items(20..300), vec![Got::Ended]].concat());
+
+    let (_after_the_end, log) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
+    run_for(&mut event_loop, MS);
+    assert_eq!(log.entries(), [items(290..300), vec![Got::Ended]].concat());
+    assert_eq!(channel.subscribers(), 0);
+}
+
+#[test]
+fn joiners_on_other_loops_see_no_gap_or_repeat_while_it_publishes() {
+    let (pool, mut publisher) = (pool(2), Publisher::new());
+    let logs: Vec<_> = (0..100)
+        .map(|round| {
+            let (channel, logs) = (publisher.channel(), Log::new());
+            pool.handles()[round as usize % 2]
+                .post(with!(logs => move |cx| {
+                    let (subscription, log) = join(cx, &channel, WhenSlow::Drop, Demand::More);
+                    cx.on_shutdown(|_| drop(subscription));
+                    logs.push(log);
+                }))
+                .unwrap();
+            publish(&mut publisher, 37 * round..37 * (round + 1));
+            logs
+        })
+        .collect();
+    drop(publisher);
+
+    for log in logs {
+        wait_until(|| {
+            log.entries().first().is_some_and(|log| log.entries().last() == Some(&Got::Ended))
+        });
+        let got = log.entries()[0].entries();
+        let Got::Item(first) = got[0] else { panic!("{got:?}") };
+        assert!(first % 10 == 0 && got[..got.len() - 1] == items(first..3_700));
+    }
+}
+
+#[test]
+fn a_loop_is_woken_once_however_many_items_and_subscribers() {
+    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
+    let joined = [(); 50]
+        .map(|()| join(&mut event_loop, &publisher.channel(), WhenSlow::Skip, Demand::More));
+    turns(&mut event_loop, 2);
+    publish(&mut publisher, 0..5);
+    assert_eq!(event_loop.handle().stats().queued_tasks, 1);
+    turn(&mut event_loop);
+    assert!(joined.iter().all(|(_, log)| log.entries() == items(0..5)));
+}
+
+#[test]
+fn a_slow_subscriber_skips_or_is_dropped_and_holds_nobody_up() {
+    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::with_limits(1_500, 1_500));
+    let channel = publisher.channel();
+    let (skipper, skipped) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::Pause);
+    let (_dropper, dropped) = join(&mut event_loop, &channel, WhenSlow::Drop, Demand::Pause);
+    let (laggard, lagged) = join(&mut event_loop, &channel, WhenSlow::Drop, Demand::Pause);
+    for number in 0..33 {
+        publish(&mut publisher, number..number + 1);
+        if number == 12 {
+            laggard.resume();
+        }
+        turn(&mut event_loop);
+    }
+    skipper.resume();
+    turn(&mut event_loop);
+
+    assert_eq!(skipped.entries(), [vec![Got::Item(0), Got::Skipped(29)], items(30..33)].concat());
+    assert_eq!(dropped.entries(), [Got::Item(0), Got::Dropped]);
+    assert_eq!(lagged.entries(), items(0..33));
+    assert_eq!(channel.subscribers(), 2);
+}
+
+#[test]
+fn a_stalled_loop_does_not_make_memory_grow() {
+    let (mut stalled, mut publisher) = (virtual_loop(), Publisher::with_limits(1_500, 1_500));
+    let (_subscription, log) =
+        join(&mut stalled, &publisher.channel(), WhenSlow::Skip, Demand::More);
+    turn(&mut stalled);
+    let token = publish(&mut publisher, 0..10_002);
+    assert_eq!((Arc::strong_count(&token) - 1, stalled.handle().stats().queued_tasks), (15, 1));
+    turn(&mut stalled);
+    assert_eq!(log.entries(), [Got::Skipped(10_000), Got::Item(10_000), Got::Item(10_001)]);
+}
+
+#[test]
+fn when_the_cache_has_overflowed_a_joiner_waits_for_the_next_key() {
+    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::with_limits(300, 500));
+    publish(&mut publisher, 0..7);
+    let (_subscription, log) =
+        join(&mut event_loop, &publisher.channel(), WhenSlow::Drop, Demand::More);
+    for number in 7..12 {
+        publish(&mut publisher, number..number + 1);
+        turn(&mut event_loop);
+    }
+    assert_eq!(log.entries(), items(10..12));
+}
+
+#[test]
+fn the_count_follows_joins_stops_drops_and_panics() {
+    let (mut event_loop, mut publisher, counts) = (forgiving_loop(), Publisher::new(), Log::new());
+    let channel = publisher.channel();
+    channel.watch_subscribers(&mut event_loop, with!(counts => move |_, count| counts.push(count)));
+    turns(&mut event_loop, 2);
+    let (stays, _) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
+    let (_stops, stopped) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::Stop);
+    let _panics = channel.subscribe(&mut event_loop, WhenSlow::Skip, |_, _| panic!("on purpose"));
+    turns(&mut event_loop, 2);
+    publish(&mut publisher, 0..3);
+    turns(&mut event_loop, 2);
+    drop(stays);
+    turns(&mut event_loop, 2);
+    assert_eq!((counts.entries(), stopped.entries()), (vec![0, 3, 1, 0], items(0..1)));
+}
+
+#[test]
+fn a_due_timer_runs_between_subscribers() {
+    let (mut event_loop, mut publisher, log) = (virtual_loop(), Publisher::new(), Log::new());
+    let _subscriptions = [(); 2].map(|()| {
+        publisher.channel().subscribe(
+            &mut event_loop,
+            WhenSlow::Skip,
+            with!(log => move |cx, _| {
+                log.push("subscriber");
+                cx.run_at(cx.now(), log.record("timer"));
+                Demand::More
+            }),
+        )
+    });
+    publisher.send("item");
+    turns(&mut event_loop, 2);
+    assert_eq!(log.entries(), ["subscriber", "timer"].repeat(2));
+}

@@ -1,0 +1,159 @@
+//! The pacer, on virtual time.
+#![cfg(feature = "pace")]
+
+mod common;
+
+use std::time::Duration;
+
+use common::*;
+use punctual::pace::{Pacer, PacerBuilder, Rate, WhenFull};
+use punctual::{EventLoop, Payload};
+
+/// A name and a size.
+#[derive(Debug, PartialEq)]
+struct Packet(u32, usize);
+
+impl Payload for Packet {
+    fn size(&self) -> usize {
+        self.1
+    }
+}
+
+/// At this rate a byte takes a microsecond.
+const RATE: Rate = Rate::bits_per_second(8_000_000);
+
+struct Rig {
+    event_loop: EventLoop,
+    pacer: Pacer<Packet>,
+    /// Each packet's name, and when it went, in microseconds.
+    sent: Log<(u32, u128)>,
+}
+
+impl Rig {
+    fn new(options: PacerBuilder) -> Rig {
+        let (mut event_loop, sent) = (virtual_loop(), Log::new());
+        let start = event_loop.now();
+        let pacer = options.build(
+            &mut event_loop,
+            with!(sent => move |cx, packet: Packet| {
+                sent.push((packet.0, (cx.now() - start).as_micros()));
+            }),
+        );
+        Rig { event_loop, pacer, sent }
+    }
+
+    /// Returns how many were accepted.
+    fn send(&mut self, names: std::ops::Range<u32>, size: usize) -> usize {
+        names.filter(|&name| self.pacer.send(&mut self.event_loop, Packet(name, size))).count()
+    }
+
+    fn after(&mut self, time: Duration) -> Vec<(u32, u128)> {
+        run_for(&mut self.event_loop, time);
+        self.sent.entries()
+    }
+}
+
+#[test]
+fn each_packet_waits_for_the_one_before_it_to_be_paid_for() {
+    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    rig.send(0..2, 1_000);
+    rig.send(2..4, 100);
+    assert_eq!(rig.sent.len(), 0);
+    assert_eq!(rig.after(SECOND), [(0, 0), (1, 1_000), (2, 2_000), (3, 2_100)]);
+}
+
+#[test]
+fn a_lull_earns_one_burst_and_no_more() {
+    let mut rig = Rig::new(PacerBuilder::new(RATE).burst(3_000));
+    rig.after(SECOND);
+    rig.send(0..5, 1_000);
+    let times = rig.after(SECOND).into_iter().map(|(_, micros)| micros - 1_000_000);
+    assert_eq!(times.collect::<Vec<_>>(), [0, 0, 0, 1_000, 2_000]);
+}
+
+#[test]
+fn a_new_rate_applies_to_the_gap_in_progress_and_zero_holds_the_flow() {
+    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    rig.send(0..3, 1_000);
+    rig.after(500 * US);
+    rig.pacer.set_rate(&mut rig.event_loop, Rate::bits_per_second(0));
+    rig.after(10 * MS);
+    rig.pacer.set_rate(&mut rig.event_loop, Rate::bits_per_second(16_000_000));
+    assert_eq!(rig.after(SECOND), [(0, 0), (1, 10_750), (2, 11_250)]);
+}
+
+#[test]
+fn packets_with_their_own_times_go_in_that_order_and_within_the_rate() {
+    for (rate, third) in [(Rate::UNLIMITED, 5_000), (RATE, 6_000)] {
+        let mut rig = Rig::new(PacerBuilder::new(rate));
+        let start = rig.event_loop.now();
+        for (name, delay) in [(3, 9 * SECOND), (1, 5 * MS), (2, 5 * MS), (0, MS)] {
+            rig.pacer.send_at(&mut rig.event_loop, start + delay, Packet(name, 1_000));
+        }
+        assert_eq!(rig.after(10 * SECOND), [(0, 1_000), (1, 5_000), (2, third), (3, 9_000_000)]);
+    }
+}
+
+#[test]
+fn a_full_queue_drops_by_its_rule() {
+    for (rule, accepted, kept) in
+        [(WhenFull::DropNewest, 2, [0, 1]), (WhenFull::DropOldest, 5, [3, 4])]
+    {
+        let mut rig = Rig::new(PacerBuilder::new(RATE).queue_limit(2 * 1_064).when_full(rule));
+        assert_eq!(rig.send(0..5, 1_000), accepted);
+        assert_eq!(rig.send(9..10, 1_000_000), 0);
+        assert_eq!(rig.after(SECOND), [(kept[0], 0), (kept[1], 1_000)]);
+        assert_eq!(rig.pacer.stats().dropped_full, 4);
+    }
+}
+
+#[test]
+fn packets_that_wait_too_long_are_dropped_even_from_a_held_flow() {
+    for (rate, sent) in [(RATE, 3), (Rate::bits_per_second(0), 0)] {
+        let mut rig = Rig::new(PacerBuilder::new(rate).max_age(2_500 * US));
+        rig.send(0..10, 1_000);
+        rig.after(3 * MS);
+        let stats = rig.pacer.stats();
+        assert_eq!((stats.sent, stats.dropped_old, stats.queued_bytes), (sent, 10 - sent, 0));
+    }
+}
+
+#[test]
+fn a_dropped_pacer_finishes_its_queue_and_then_frees_its_timer() {
+    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    rig.send(0..1, 1_000);
+    assert_eq!(rig.pacer.clear(), [Packet(0, 1_000)]);
+    rig.send(1..3, 1_000);
+    drop(rig.pacer);
+    run_for(&mut rig.event_loop, SECOND);
+    assert_eq!(rig.sent.entries(), [(1, 0), (2, 1_000)]);
+    assert_eq!(rig.event_loop.handle().stats().timers, 0);
+}
+
+#[test]
+fn a_panic_in_the_sink_costs_one_packet() {
+    let (mut event_loop, log) = (forgiving_loop(), Log::new());
+    let pacer = Pacer::new(
+        &mut event_loop,
+        RATE,
+        with!(log => move |_, packet: &[u8]| log.push(packet[0])),
+    );
+    pacer.send(&mut event_loop, b"");
+    pacer.send(&mut event_loop, b"a");
+    run_for(&mut event_loop, MS);
+    assert_eq!(log.entries(), [b'a']);
+}
+
+#[test]
+fn thousands_of_flows_each_keep_their_own_rate() {
+    let mut event_loop = virtual_loop();
+    let flows: Vec<_> = (1..=2_000)
+        .map(|flow| {
+            let pacer = Pacer::new(&mut event_loop, Rate::bits_per_second(flow * 80), |_, _| ());
+            (0..25).for_each(|_| _ = pacer.send(&mut event_loop, Packet(0, 1_000)));
+            (flow, pacer)
+        })
+        .collect();
+    run_for(&mut event_loop, SECOND + US);
+    assert!(flows.iter().all(|(flow, pacer)| pacer.stats().sent == 1 + flow / 100));
+}

@@ -1,0 +1,9 @@
+//! UDP sockets and servers, over real sockets.
+#![cfg(feature = "net")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod peers;
+mod server;
+mod socket;

@@ -1,0 +1,139 @@
+use std::collections::HashSet;
+
+use punctual::net::{CloseReason, Peer, PeerId, UdpServer, UdpServerBuilder, UdpSession};
+use punctual::{Context, Handle, LoopGroup, Pool};
+
+use crate::common::*;
+use crate::peers::*;
+
+/// Answers each datagram with how many its session has had. Clones share their logs.
+#[derive(Clone)]
+struct Counter {
+    count: u8,
+    opened: Log<(PeerId, Handle)>,
+    closed: Log<String>,
+}
+
+impl UdpSession for Counter {
+    fn on_open(&mut self, peer: &mut Peer<'_>) {
+        self.opened.push((peer.id(), peer.context().handle()));
+    }
+
+    fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
+        self.count += 1;
+        peer.send(&[self.count]);
+        match data {
+            b"close" => peer.close(),
+            b"panic" => panic!("on purpose"),
+            _ => {}
+        }
+    }
+
+    fn on_close(&mut self, _: &mut Context, why: CloseReason) {
+        self.closed.push(format!("{why:?}"));
+    }
+}
+
+fn listen() -> UdpServerBuilder {
+    UdpServer::bind("127.0.0.1:0").unwrap()
+}
+
+fn serve(builder: UdpServerBuilder, loops: impl Into<LoopGroup>) -> (UdpServer, Counter) {
+    let logs = Counter { count: 0, opened: Log::new(), closed: Log::new() };
+    (builder.serve(loops, crate::with!(logs => move || logs.clone())).unwrap(), logs)
+}
+
+fn ask(peer: &Plain, server: &UdpServer, data: &[u8]) -> u8 {
+    peer.send(data, server.local_addr());
+    peer.receive()[0]
+}
+
+#[test]
+fn each_peer_has_one_session_and_the_loops_share_them() {
+    let (pool, peers) = (pool(3), [(); 60].map(|()| Plain::new()));
+    let (server, logs) = serve(listen(), &pool);
+    for round in 1..=3 {
+        assert!(peers.iter().all(|peer| ask(peer, &server, b"") == round));
+    }
+    let homes: HashSet<_> =
+        logs.opened.entries().into_iter().map(|it| it.1.name().to_owned()).collect();
+    assert_eq!((logs.opened.len(), server.sessions(), homes.len()), (60, 60, 3));
+
+    server.shutdown();
+    wait_until(|| server.sessions() == 0);
+    assert_eq!(logs.closed.entries(), ["Shutdown"; 60]);
+    assert_eq!((server.stats().received, server.stats().sent), (180, 180));
+}
+
+#[test]
+fn sessions_keep_their_peers_when_another_loop_closes() {
+    let (pool, peers) = (pool(3), [(); 60].map(|()| Plain::new()));
+    let (server, logs) = serve(listen(), &pool);
+    assert!(peers.iter().all(|peer| ask(peer, &server, b"") == 1));
+    let leaving = &pool.handles()[1];
+    let stays: Vec<_> = logs.opened.entries().iter().map(|it| it.1 != *leaving).collect();
+
+    // The system now deals the peers out differently.
+    let gone = Log::new();
+    let mark = gone.on_drop(());
+    leaving.call(|cx| _ = cx.storage().insert(mark)).unwrap();
+    leaving.stop();
+    wait_until(|| gone.len() == 1);
+
+    for (peer, stays) in peers.iter().zip(stays) {
+        assert_eq!(ask(peer, &server, b""), if stays { 2 } else { 1 });
+    }
+    assert_eq!(server.sessions(), 60);
+}
+
+#[test]
+fn a_second_server_cannot_take_the_port() {
+    let pool = pool(2);
+    let taken = serve(listen(), &pool).0.local_addr();
+    assert_eq!(UdpServer::bind(taken).unwrap_err().kind(), std::io::ErrorKind::AddrInUse);
+}
+
+#[test]
+fn past_the_limit_new_peers_are_refused_until_a_session_closes() {
+    let (pool, first, second) = (pool(2), Plain::new(), Plain::new());
+    let (server, logs) = serve(listen().max_sessions(1), &pool);
+    assert_eq!(ask(&first, &server, b""), 1);
+    second.send(b"", server.local_addr());
+    wait_until(|| server.stats().refused == 1);
+
+    assert_eq!(ask(&first, &server, b"close"), 2);
+    wait_until(|| server.sessions() == 0);
+    assert_eq!(ask(&second, &server, b""), 1);
+    assert_eq!(logs.closed.entries(), ["Closed"]);
+}
+
+#[test]
+fn a_panic_ends_that_session_only() {
+    let (pool, calm, doomed) = (Pool::new(1).unwrap(), Plain::new(), Plain::new());
+    let (server, logs) = serve(listen(), &pool);
+    assert_eq!([ask(&calm, &server, b""), ask(&doomed, &server, b"panic")], [1, 1]);
+    assert_eq!([ask(&calm, &server, b""), ask(&doomed, &server, b"")], [2, 1]);
+    drop(pool);
+    assert_eq!(logs.closed.entries(), ["Panicked", "Shutdown", "Shutdown"]);
+}
+
+#[test]
+fn a_silent_peer_expires_and_its_id_with_it() {
+    let (mut event_loop, peer) = (virtual_loop(), Plain::new());
+    let (server, logs) = serve(listen().idle_timeout(10 * SECOND), event_loop.handle());
+    for heard in 1..=2 {
+        peer.send(b"", server.local_addr());
+        wait_until(|| {
+            turn(&mut event_loop);
+            server.stats().sent == heard
+        });
+        run_for(&mut event_loop, 10 * SECOND - MS);
+    }
+    let id = logs.opened.entries()[0].0;
+    assert_eq!(id.with_session(&mut event_loop, |it: &mut Counter, _| it.count), Some(2));
+
+    run_for(&mut event_loop, 5 * MS);
+
+    assert_eq!(logs.closed.entries(), ["IdleTimeout"]);
+    assert_eq!((id.with(&mut event_loop, |_| ()), server.sessions()), (None, 0));
+}
