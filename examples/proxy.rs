@@ -76,6 +76,7 @@ impl Session for Side {
         if !matches!(why, CloseReason::PeerClosed | CloseReason::Closed) {
             eprintln!("{why}");
         }
+        // Even after a failure, what this side did send is passed on.
         self.with_other(cx, |other| other.close());
     }
 }

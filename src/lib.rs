@@ -17,6 +17,8 @@ mod registry;
 pub mod signal;
 #[allow(unsafe_code)]
 mod sys;
+#[cfg(feature = "task")]
+pub mod task;
 mod timer;
 
 pub use event_loop::{
@@ -34,6 +36,12 @@ pub use timer::{MissedTicks, Precision};
 #[cfg(any(feature = "broadcast", feature = "net", feature = "pace"))]
 const ITEM_OVERHEAD: usize = 64;
 
+/// The text of a panic, if its payload is text.
+fn panic_message(payload: &(dyn std::any::Any + Send)) -> Option<&str> {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or_else(|| payload.downcast_ref().copied())
+}
+
 /// Locks one of the library's mutexes.
 ///
 /// No user code runs under them, so poison cannot mean a half-made change.
@@ -49,4 +57,10 @@ mod manual {
     #[cfg(feature = "net")]
     #[doc = include_str!("../docs/networking.md")]
     struct Networking;
+    #[cfg(all(feature = "broadcast", feature = "net", feature = "pace"))]
+    #[doc = include_str!("../docs/media.md")]
+    struct Media;
+    #[cfg(all(feature = "net", feature = "task"))]
+    #[doc = include_str!("../docs/async.md")]
+    struct Async;
 }

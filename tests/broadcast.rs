@@ -213,3 +213,14 @@ fn a_due_timer_runs_between_subscribers() {
     turns(&mut event_loop, 2);
     assert_eq!(log.entries(), ["subscriber", "timer"].repeat(2));
 }
+
+#[test]
+fn an_ended_stream_is_freed_once_its_last_subscriber_has_gone() {
+    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
+    let (token, channel) = (publish(&mut publisher, 0..3), publisher.channel());
+    drop(publisher);
+    let joined = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
+    turns(&mut event_loop, 2);
+    drop((joined, channel));
+    assert_eq!(Arc::strong_count(&token), 1);
+}

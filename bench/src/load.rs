@@ -17,10 +17,18 @@ use crate::measure::{Core, pin_to};
 pub struct Load {
     pub server: SocketAddr,
     pub connections: usize,
-    pub bytes: usize,
+    pub message: Message,
     pub sweeps: usize,
     /// From the start of one sweep to the start of the next. Zero for no pause.
     pub every: Duration,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Message {
+    /// This many bytes, which come back.
+    Echo(usize),
+    /// An HTTP request, whose reply ends in "!".
+    Get,
 }
 
 /// A load that has connected. It is held at each end of its work, so the server can be measured.
@@ -68,27 +76,43 @@ fn hold(report: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn run(Load { server, connections, bytes, sweeps, every }: Load) -> Result<()> {
+pub fn run(Load { server, connections, message, sweeps, every }: Load) -> Result<()> {
     // A paced load leaves both cores to the server.
     if every.is_zero() {
         pin_to(Core::First)?;
     }
     let connect = |_| {
-        let mut stream = TcpStream::connect(server)?;
+        let stream = TcpStream::connect(server)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(Duration::from_secs(60)))?;
-        stream.write_all(b"?")?;
-        stream.read_exact(&mut [0])?;
-        Ok(stream)
+        // One small exchange shows that it has been accepted.
+        let greeting = if let Message::Echo(_) = message { Message::Echo(1) } else { message };
+        sweep(std::slice::from_ref(&stream), greeting).map(|()| stream)
     };
     let streams = (0..connections).map(connect).collect::<Result<Vec<_>>>()?;
-    let mut message = vec![7; bytes];
     hold("connected")?;
     let start = Instant::now();
-    for sweep in 0..sweeps as u32 {
-        thread::sleep((every * sweep).saturating_sub(start.elapsed()));
-        streams.iter().try_for_each(|mut stream| stream.write_all(&message))?;
-        streams.iter().try_for_each(|mut stream| stream.read_exact(&mut message))?;
+    for done in 0..sweeps as u32 {
+        thread::sleep((every * done).saturating_sub(start.elapsed()));
+        sweep(&streams, message)?;
     }
     hold("done")
+}
+
+fn sweep(streams: &[TcpStream], message: Message) -> Result<()> {
+    let mut bytes = match message {
+        Message::Echo(len) => vec![7; len],
+        Message::Get => b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),
+    };
+    streams.iter().try_for_each(|mut stream| stream.write_all(&bytes))?;
+    for mut stream in streams {
+        if let Message::Echo(_) = message {
+            stream.read_exact(&mut bytes)?;
+        } else {
+            let mut reply = [0; 256];
+            let len = stream.read(&mut reply)?;
+            ensure!(reply[..len].ends_with(b"!"), "the reply did not come whole");
+        }
+    }
+    Ok(())
 }

@@ -133,10 +133,10 @@ impl<T: 'static> Channel<T> {
         state.cache.extent
     }
 
-    /// Sends `reply` once the extent is no longer `seen`.
+    /// Sends `reply` once the extent is no longer `seen`, or will never change.
     pub(super) fn wake_after(&self, seen: Extent, reply: Reply<()>) {
         let mut state = lock(&self.0);
-        if state.cache.extent == seen {
+        if state.cache.extent == seen && !seen.ended {
             state.want_items.push(reply);
         } else {
             reply.send(());

@@ -107,8 +107,7 @@ impl Context {
     #[cold]
     fn caught(&mut self, kind: Kind, callback: &str, payload: Payload) {
         self.shared.meters.panics.add_one();
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let panic = text.or_else(|| payload.downcast_ref::<&str>().copied());
+        let panic = crate::panic_message(&*payload);
         let event_loop = self.shared.name.as_str();
         tracing::error!(event_loop, ?kind, callback, panic, "a callback panicked");
 

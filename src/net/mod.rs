@@ -20,6 +20,7 @@
 
 mod address;
 mod close_reason;
+pub(crate) mod open;
 mod resolve;
 mod tcp;
 mod udp;
@@ -46,21 +47,6 @@ fn is_transient(error: &io::Error) -> bool {
 }
 
 /// Adds what was being done to the system's error, keeping its kind.
-fn explain(error: &io::Error, doing: impl std::fmt::Display) -> io::Error {
+pub(crate) fn explain(error: &io::Error, doing: impl std::fmt::Display) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {doing}: {error}"))
-}
-
-/// Returns the first address that `open` succeeds with, or else the last error.
-fn bind_any<T>(
-    addresses: impl std::net::ToSocketAddrs,
-    open: impl Fn(std::net::SocketAddr) -> io::Result<T>,
-) -> io::Result<T> {
-    let mut last = io::Error::new(io::ErrorKind::InvalidInput, "there is no address to bind");
-    for address in addresses.to_socket_addrs()? {
-        match open(address) {
-            Ok(opened) => return Ok(opened),
-            Err(error) => last = explain(&error, format_args!("bind {address}")),
-        }
-    }
-    Err(last)
 }

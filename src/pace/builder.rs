@@ -52,6 +52,9 @@ impl PacerBuilder {
     }
 
     /// Sets the precision of the pacer's timer, in place of the loop's default.
+    ///
+    /// A timer that is more than half a gap late lowers the rate, unless the [burst](Self::burst)
+    /// covers that time. With `Within(d)`, allow a burst of `d` at the rate.
     pub fn precision(self, precision: Precision) -> PacerBuilder {
         PacerBuilder { precision: Some(precision), ..self }
     }

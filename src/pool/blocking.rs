@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use super::unpinned;
-use crate::{Context, lock};
+use crate::{CallError, Context, lock};
 
 /// How long a thread waits for work before it ends.
 const IDLE_TIME: Duration = Duration::from_secs(10);
@@ -29,7 +29,8 @@ const IDLE_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct BlockingPool(Arc<Shared>);
 
-type Job = Box<dyn FnOnce(io::Result<()>) + Send>;
+/// Given `Ok`, does its work. It calls its second argument when that is over, and then replies.
+type Job = Box<dyn FnOnce(io::Result<()>, &dyn Fn()) + Send>;
 
 struct Shared {
     max_threads: usize,
@@ -70,7 +71,7 @@ impl BlockingPool {
     /// Runs `work` on one of the pool's threads, then `then` with its result on the loop of `cx`.
     ///
     /// `then` runs exactly once, and never inline. Its error is `WouldBlock` if the pool is full,
-    /// the system's if no thread can be started, or else a [`CallError`](crate::CallError): `work`
+    /// the system's if no thread can be started, or else a [`CallError`]: `work`
     /// panicked, or the loop is shutting down.
     pub fn run<R: Send + 'static>(
         &self,
@@ -79,7 +80,12 @@ impl BlockingPool {
         then: impl FnOnce(&mut Context, io::Result<R>) + 'static,
     ) {
         let reply = cx.on_reply(|cx, result| then(cx, result.unwrap_or_else(|e| Err(e.into()))));
-        let job: Job = Box::new(move |admitted| reply.send(admitted.map(|()| work())));
+        let job: Job = Box::new(move |admitted, work_is_over| {
+            let result = panic::catch_unwind(AssertUnwindSafe(|| admitted.map(|()| work())));
+            // First, so that `then` finds room for another job.
+            work_is_over();
+            reply.send(result.unwrap_or_else(|_| Err(CallError::Panicked.into())));
+        });
         let mut state = lock(&self.0.state);
         match self.make_room(&mut state) {
             Ok(()) => {
@@ -88,7 +94,7 @@ impl BlockingPool {
             }
             Err(error) => {
                 drop(state);
-                job(Err(error));
+                job(Err(error), &|| ());
             }
         }
     }
@@ -125,10 +131,11 @@ impl Shared {
             let Some(job) = state.jobs.pop_front() else { break };
             state.running += 1;
             drop(state);
-            // The job's reply reports the panic.
-            _ = panic::catch_unwind(AssertUnwindSafe(|| job(Ok(()))));
+            // A result that nobody is left to take is dropped here, and that too may panic.
+            _ = panic::catch_unwind(AssertUnwindSafe(|| {
+                job(Ok(()), &|| lock(&self.state).running -= 1)
+            }));
             state = lock(&self.state);
-            state.running -= 1;
         }
         state.threads -= 1;
     }

@@ -37,6 +37,28 @@ pub(crate) use linux::{Poller, Waker, affinity};
 pub trait Source: AsFd {}
 impl<T: AsFd> Source for T {}
 
+/// Makes a struct a [`Source`], through one of its fields.
+#[cfg(feature = "net")]
+macro_rules! source_is_field {
+    ($type:ty, $field:ident) => {
+        #[cfg(unix)]
+        impl std::os::fd::AsFd for $type {
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.$field.as_fd()
+            }
+        }
+
+        #[cfg(windows)]
+        impl std::os::windows::io::AsSocket for $type {
+            fn as_socket(&self) -> std::os::windows::io::BorrowedSocket<'_> {
+                self.$field.as_socket()
+            }
+        }
+    };
+}
+#[cfg(feature = "net")]
+pub(crate) use source_is_field;
+
 /// The system's number for an open [`Source`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RawSource(std::os::fd::RawFd);

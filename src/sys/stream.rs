@@ -39,3 +39,13 @@ pub(crate) fn start_connecting(socket: &Socket, address: &SockAddr) -> io::Resul
         result => result,
     }
 }
+
+/// Whether the system still holds output that the peer has not acknowledged.
+pub(crate) fn is_still_sending(socket: &Socket) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: on a socket this request is `SIOCOUTQ`, which writes one integer.
+    let result =
+        unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(socket), libc::TIOCOUTQ, &mut bytes) };
+    // The end of the stream counts as a byte.
+    result == 0 && bytes > 1
+}

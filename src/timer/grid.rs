@@ -31,21 +31,35 @@ pub(crate) struct Step {
     pub(crate) next: Next,
 }
 
+/// A tick that ran late, in distances from the grid point that it was armed for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LateTick {
+    pub(crate) due: Duration,
+    pub(crate) missed: u64,
+    pub(crate) next: Duration,
+}
+
 impl Grid {
     #[inline]
     pub(crate) fn step(self, timer: Due, now: Time) -> Step {
-        let due = timer.deadline;
+        let start = timer.deadline;
+        let tick = self.late_by(if timer.rescheduled { Duration::ZERO } else { now.since(start) });
+        let next =
+            if self.period.is_zero() { Next::NextTurn(now) } else { Next::At(start + tick.next) };
+        Step { due: start + tick.due, missed: tick.missed, next }
+    }
+
+    #[inline]
+    pub(crate) fn late_by(self, late: Duration) -> LateTick {
         if self.period.is_zero() {
-            return Step { due, missed: 0, next: Next::NextTurn(now) };
+            return LateTick { due: Duration::ZERO, missed: 0, next: late };
         }
-        let late = now.since(due);
-        if late < self.period || timer.rescheduled || self.on_missed == MissedTicks::Burst {
-            return Step { due, missed: 0, next: Next::At(due + self.period) };
+        if late < self.period || self.on_missed == MissedTicks::Burst {
+            return LateTick { due: Duration::ZERO, missed: 0, next: self.period };
         }
-        // Both fit: `late` came from 64 bits, and the period is no longer.
-        let (late, period) = (late.as_nanos() as u64, self.period.as_nanos() as u64);
-        let due = now - Duration::from_nanos(late % period);
-        let start = if self.on_missed == MissedTicks::Restart { now } else { due };
-        Step { due, missed: late / period, next: Next::At(start + self.period) }
+        let (nanos, period) = (late.as_nanos(), self.period.as_nanos());
+        let due = late - Duration::from_nanos((nanos % period) as u64);
+        let start = if self.on_missed == MissedTicks::Restart { late } else { due };
+        LateTick { due, missed: (nanos / period) as u64, next: start.saturating_add(self.period) }
     }
 }

@@ -36,3 +36,13 @@ fn a_panic_in_blocking_work_is_an_error_and_the_pool_goes_on() {
     run_until(&mut event_loop, || log.len() == 2);
     assert_eq!(log.entries(), [Err("the called closure panicked".to_owned()), Ok(())]);
 }
+
+#[test]
+fn a_finished_job_has_made_room_by_the_time_its_result_arrives() {
+    let (mut event_loop, log, pool) = (real_loop(), Log::new(), BlockingPool::new(1, 0).unwrap());
+    for done in 1..=200 {
+        pool.run(&mut event_loop, || (), with!(log => move |_, result| log.push(result.is_ok())));
+        run_until(&mut event_loop, || log.len() == done);
+    }
+    assert_eq!(log.entries(), [true; 200]);
+}

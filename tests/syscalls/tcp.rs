@@ -47,7 +47,7 @@ fn a_write_to_a_closed_peer_is_an_error_even_if_sigpipe_would_kill() {
                 || !if vectored { conn.send_all([Bytes::from("x")]) } else { conn.send(b"x") },
             );
         });
-        turn(&mut event_loop);
+        turns(&mut event_loop, 2);
         assert_eq!(probe.events.entries(), ["open", "close Error"]);
     }
 }

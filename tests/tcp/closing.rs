@@ -123,3 +123,43 @@ fn dropping_the_loop_sends_what_it_can_and_closes_once() {
     assert!(sender.is_closed());
     assert_eq!(rig.server.connections(), 0);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_the_peer_sent_before_it_went_is_delivered_after_a_write_fails() {
+    let Rig { mut event_loop, probe, mut peer, .. } = Rig::new(listen(), Probe::new());
+    peer.write_all(b"413 too large").unwrap();
+    drop(peer);
+    probe.ids.entries()[0].with(&mut event_loop, |conn| wait_until(|| !conn.send(b"upload")));
+    run_until(&mut event_loop, || probe.count("close") == 1);
+    assert_eq!(probe.received(), b"413 too large");
+    assert_eq!(probe.events.entries(), ["open", "close Error"]);
+}
+
+#[test]
+fn a_send_that_is_cut_short_ends_in_a_reset() {
+    let mut rig = Rig::new(listen_narrow().send_limit(1_000), Probe::new());
+    assert!(!rig.conn(|conn| conn.send(&pattern(LOTS))));
+    rig.until_closed();
+    assert_eq!(
+        rig.peer.read_to_end(&mut Vec::new()).unwrap_err().kind(),
+        ErrorKind::ConnectionReset
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_closed_socket_outlasts_a_quiet_peer_that_has_yet_to_read() {
+    let (mut rig, mut sent) =
+        (Rig::on(virtual_loop(), listen().send_buffer_size(1 << 20), Probe::new()), 0);
+    SockRef::from(&rig.peer).set_recv_buffer_size(16 << 10).unwrap();
+    rig.conn(|conn| {
+        while sent < 200_000 && conn.send(&[0; 1_000]) {
+            sent += 1_000;
+        }
+        conn.close();
+    });
+    run_for(&mut rig.event_loop, 10 * SECOND);
+    rig.peer.write_all(b"heartbeat").unwrap();
+    assert_eq!(read_all(&rig.peer).len(), sent);
+}

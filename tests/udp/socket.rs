@@ -158,6 +158,13 @@ mod linux {
         let address: SocketAddr = address.parse().unwrap();
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None).unwrap();
         socket.bind_device(Some(b"lo")).unwrap();
+        // Options of the user's own, whose control messages share a buffer with ours.
+        socket.set_recv_tos_v4(true).unwrap();
+        let (fd, on) = (std::os::fd::AsRawFd::as_raw_fd(&socket), &1 as *const libc::c_int);
+        // SAFETY: `on` points at four bytes that last for ever.
+        let result =
+            unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_TIMESTAMP, on.cast(), 4) };
+        assert_eq!(result, 0);
         socket.bind(&address.into()).unwrap();
         socket.into()
     }

@@ -87,17 +87,24 @@ fn tokio<S: Scenario>(scenario: Rc<S>) -> Result<()> {
             });
         }
         if let Some(first) = scenario.start() {
-            tasks.spawn_local(tokio_chain(first, scenario));
+            tasks.spawn_local(async move {
+                chain_of_sleeps(first, &*scenario, |when| tokio::time::sleep_until(when.into()))
+                    .await;
+            });
         }
         tasks.join_next().await.transpose()?;
         Ok(())
     })
 }
 
-pub async fn tokio_chain<S: Scenario>(first: Instant, scenario: Rc<S>) {
+pub async fn chain_of_sleeps<F: Future>(
+    first: Instant,
+    scenario: &impl Scenario,
+    sleep_until: impl Fn(Instant) -> F,
+) {
     let mut due = Some(first);
     while let Some(when) = due {
-        tokio::time::sleep_until(when.into()).await;
+        sleep_until(when).await;
         due = scenario.on_timer();
     }
 }

@@ -6,24 +6,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::load::Load;
+use crate::load::{Load, Message};
 use crate::measure::{Core, pin_to, process_cpu, resident_bytes};
 use crate::peers::echo::{FRUGAL_TOKIO, SERVERS, Serve};
 use crate::row::Bound::AtMost;
 use crate::row::{Row, Sample, contender, sample, target};
 
-const CPU: &str = "CPU ns a round trip";
+pub const CPU: &str = "CPU ns a round trip";
 
 pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
     let contenders = SERVERS.iter().map(|&(name, serve)| {
-        contender(name, move |trips| {
-            let (sweeps, every) = (trips / connections, Duration::ZERO);
-            let mut load =
-                Load { server: start(serve)?, connections, bytes, sweeps, every }.start()?;
-            let before = process_cpu();
-            load.work()?;
-            Ok(sample([(CPU, (process_cpu() - before).as_nanos() as f64 / trips as f64)]))
-        })
+        contender(name, move |trips| cpu_each(serve, connections, Message::Echo(bytes), trips))
     });
     Row {
         name,
@@ -64,16 +57,35 @@ pub fn idle_connections() -> Row {
     }
 }
 
+pub fn cpu_each(
+    serve: Serve,
+    connections: usize,
+    message: Message,
+    trips: usize,
+) -> Result<Sample> {
+    let (sweeps, every) = (trips / connections, Duration::ZERO);
+    let mut load = Load { server: start(serve)?, connections, message, sweeps, every }.start()?;
+    let before = process_cpu();
+    load.work()?;
+    Ok(sample([(CPU, (process_cpu() - before).as_nanos() as f64 / trips as f64)]))
+}
+
 fn memory_each(serve: Serve, connections: usize) -> Result<Sample> {
     let (before, server) = (resident_bytes()?, start(serve)?);
-    let mut load =
-        Load { server, connections, bytes: 32 << 10, sweeps: 1, every: Duration::ZERO }.start()?;
+    let mut load = Load {
+        server,
+        connections,
+        message: Message::Echo(32 << 10),
+        sweeps: 1,
+        every: Duration::ZERO,
+    }
+    .start()?;
     load.work()?;
     Ok(sample([("bytes", (resident_bytes()? - before) / connections as f64)]))
 }
 
 /// Starts a server on the second core. If it fails, so does its load.
-pub fn start(serve: Serve) -> Result<SocketAddr> {
+fn start(serve: Serve) -> Result<SocketAddr> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?;
     thread::spawn(move || pin_to(Core::Second).and_then(|()| serve(listener)));

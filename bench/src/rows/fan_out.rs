@@ -1,11 +1,14 @@
 //! Bursts of datagrams to many receivers.
 
+use std::io::IoSlice;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::Result;
 use punctual::EventLoop;
 use punctual::net::Bytes;
+use rustix::net::addr::SocketAddrArg;
+use rustix::net::{MMsgHdr, SendAncillaryBuffer, SendFlags, sendmmsg};
 
 use crate::measure::{Core, pin_to, thread_cpu};
 use crate::peers::tokio_runtime;
@@ -23,6 +26,7 @@ pub fn row(name: &'static str, burst: usize) -> Row {
         counted: false,
         contenders: vec![
             contender("punctual", move |packets| punctual(packets, burst)),
+            contender("bare sendmmsg", move |packets| bare(packets, burst)),
             contender("tokio", move |packets| tokio(packets, burst)),
         ],
         targets: |row, results| {
@@ -75,6 +79,22 @@ fn punctual(packets: usize, burst: usize) -> Result<Sample> {
         }
         while socket.queued_bytes() > 0 {
             event_loop.run_once(None)?;
+        }
+        Ok(())
+    })
+}
+
+/// Batches, and does not segment.
+fn bare(packets: usize, burst: usize) -> Result<Sample> {
+    let (socket, packet) = (UdpSocket::bind("127.0.0.1:0")?, [IoSlice::new(&[7; PACKET])]);
+    measure(packets, burst, |addresses| {
+        let each = addresses.iter().flat_map(|&to| std::iter::repeat_n(to, burst));
+        let mut parts: Vec<_> =
+            each.map(|to| (to.as_any(), SendAncillaryBuffer::default())).collect();
+        let messages =
+            parts.iter_mut().map(|(to, control)| MMsgHdr::new_with_addr(to, &packet, control));
+        for batch in messages.collect::<Vec<_>>().chunks_mut(1_024) {
+            sendmmsg(&socket, batch, SendFlags::empty())?;
         }
         Ok(())
     })

@@ -4,6 +4,8 @@ mod crowded;
 mod dispatch;
 mod echo;
 mod fan_out;
+mod futures;
+mod http;
 mod lateness;
 mod pacing;
 mod post;
@@ -36,5 +38,8 @@ pub fn all() -> Vec<Row> {
         pacing::many_flows(),
         #[cfg(feature = "relay")]
         relay::row(),
+        futures::sleep(),
+        futures::spawn(),
+        http::row(),
     ]
 }

@@ -11,7 +11,7 @@ use punctual::net::{Connection, Session, TcpServer};
 use punctual::{Handle, Pool};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::load::Load;
+use crate::load::{Load, Message};
 use crate::measure::work_until;
 use crate::peers::echo::accept_each;
 use crate::row::Bound::AtMost;
@@ -55,7 +55,8 @@ fn serve_one(last_thread: &mut Option<ThreadId>) {
 
 fn measure(server: SocketAddr, sweeps: usize) -> Result<Sample> {
     let mut load =
-        Load { server, connections: CONNECTIONS, bytes: 1, sweeps, every: EVERY }.start()?;
+        Load { server, connections: CONNECTIONS, message: Message::Echo(1), sweeps, every: EVERY }
+            .start()?;
     let from = Instant::now() + SETTLED;
     load.work()?;
     let (mut points, mut moves, watched) = (HashMap::new(), 0, from.elapsed());

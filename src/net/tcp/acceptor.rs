@@ -155,7 +155,7 @@ impl Accepted {
         // first read reports.
         _ = options.apply(&socket, &peer);
         let state = State::new(options, Owner::Server(ticket), cx.now());
-        let detached = Detached { id: ConnectionId::next(), peer, socket: Arc::new(socket), state };
+        let detached = Detached { id: ConnectionId::next(), peer, socket, state };
         detached.attach(cx, Box::new(make_session()), |session, conn| session.on_open(conn));
     }
 }

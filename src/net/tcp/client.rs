@@ -157,7 +157,7 @@ impl Client {
         &self,
         cx: &mut Context,
         id: ConnectionId,
-        socket: Arc<Socket>,
+        socket: Socket,
         peer: Address,
         options: Arc<Options>,
     ) {

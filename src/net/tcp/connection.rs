@@ -166,7 +166,7 @@ impl Connection<'_> {
             Err(error) if is_transient(&error) => Some(0),
             Err(error) => {
                 drop(state);
-                self.end(CloseReason::Error(error));
+                self.fail_writing(error);
                 None
             }
         }
@@ -184,7 +184,7 @@ impl Connection<'_> {
             drop(state);
             self.settle();
         }
-        !self.link.state.borrow().is_over()
+        self.link.state.borrow().can_send()
     }
 
     /// Brings the socket, the watch and the timer into line with the state.
@@ -199,6 +199,11 @@ impl Connection<'_> {
         let state = &mut *guard;
         if state.is_over() {
             return Ok(());
+        }
+        if let Writing::Failed(kind) = state.writing
+            && (!state.is_open() || state.reading == Reading::Ended)
+        {
+            return Err(kind.into());
         }
         if state.writing == Writing::Ending && state.outbox.is_empty() {
             state.writing = Writing::Ended;

@@ -7,11 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{Socket, Type};
+use socket2::Socket;
 
 use super::options::Options;
-use crate::net::{Address, explain, resolve};
-use crate::sys::stream;
+use crate::net::{Address, explain, open, resolve};
 use crate::{Context, Interest, TimerId, WatchId};
 
 #[derive(Clone, Debug)]
@@ -20,7 +19,7 @@ pub(super) enum Target {
     Addresses(Vec<Address>),
 }
 
-type Outcome = io::Result<(Arc<Socket>, Address)>;
+type Outcome = io::Result<(Socket, Address)>;
 type Then = Box<dyn FnOnce(&mut Context, Outcome)>;
 
 pub(super) struct Dial {
@@ -93,19 +92,20 @@ impl Dial {
     }
 
     fn connect(self: &Rc<Self>, cx: &mut Context, address: Address) -> io::Result<WatchId> {
-        let target = address.to_system()?;
-        let socket = Socket::new(target.domain(), Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        self.options.apply(&socket, &address)?;
-        stream::start_connecting(&socket, &target)?;
+        let socket = open::connecting(&address, |socket| self.options.apply(socket, &address))?;
         let this = Rc::clone(self);
-        cx.watch(Arc::new(socket), Interest::WRITE, move |cx, socket, _| {
-            match check_connected(socket) {
-                Ok(()) => this.end(cx, Ok((Arc::clone(socket), address.clone()))),
-                Err(error) => {
-                    this.try_next(cx, explain(&error, format_args!("connect to {address}")))
+        cx.watch(socket, Interest::WRITE.oneshot(), move |cx, _, event| {
+            let (this, address) = (Rc::clone(&this), address.clone());
+            cx.defer(move |cx| {
+                // It is gone if the attempt has timed out or been cancelled since.
+                let Some(socket) = cx.take_watched(event.id()) else { return };
+                match open::check_connected(&socket) {
+                    Ok(()) => this.end(cx, Ok((socket, address))),
+                    Err(error) => {
+                        this.try_next(cx, explain(&error, format_args!("connect to {address}")))
+                    }
                 }
-            }
+            });
         })
     }
 
@@ -128,17 +128,4 @@ impl Dial {
             then(cx, outcome);
         }
     }
-}
-
-fn check_connected(socket: &Socket) -> io::Result<()> {
-    if let Some(error) = socket.take_error()? {
-        return Err(error);
-    }
-    // With nothing listening on a local port, the system can pick that very port to connect from,
-    // and the socket connects to itself.
-    let ends = [socket.local_addr(), socket.peer_addr()].map(|end| end.ok()?.as_socket());
-    if ends[0].is_some() && ends[0] == ends[1] {
-        return Err(io::ErrorKind::ConnectionRefused.into());
-    }
-    Ok(())
 }

@@ -1,9 +1,9 @@
 //! Reading, flushing, and calling the session.
 
-use std::io::Read;
+use std::io::{self, ErrorKind, Read};
 use std::mem;
 
-use super::link::Reading;
+use super::link::{Reading, Writing};
 use super::table::Table;
 use super::{CloseReason, Connection, Session};
 use crate::Event;
@@ -61,9 +61,25 @@ impl Connection<'_> {
             Err(error) if is_transient(&error) => {}
             Err(error) => {
                 drop(state);
-                self.end(CloseReason::Error(error));
+                self.fail_writing(error);
             }
         }
+    }
+
+    /// A paused session may be waiting for a drain that will not come, so it is closed at once.
+    pub(super) fn fail_writing(&mut self, error: io::Error) {
+        let mut state = self.link.state.borrow_mut();
+        let peer_has_gone =
+            matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
+        if !peer_has_gone || !state.takes_input() {
+            drop(state);
+            return self.end(CloseReason::Error(error));
+        }
+        (state.writing, state.backed_up) = (Writing::Failed(error.kind()), false);
+        let (unsent, mailbox) = (mem::take(&mut state.outbox), state.mailbox.clone());
+        drop((state, unsent));
+        mailbox.inspect(|mailbox| mailbox.refuse_data());
+        self.settle();
     }
 
     /// Offers a resumed session what it had left.
@@ -80,7 +96,7 @@ impl Connection<'_> {
         if !self.link.state.borrow().interest().is_readable() {
             return;
         }
-        match (&*self.link.socket).read(buffer) {
+        match (&self.link.socket).read(buffer) {
             Ok(0) => self.reach_end(),
             Ok(len) => self.deliver(&buffer[..len]),
             Err(error) if is_transient(&error) => {}
@@ -89,8 +105,11 @@ impl Connection<'_> {
     }
 
     fn reach_end(&mut self) {
-        self.link.state.borrow_mut().reading = Reading::Ended;
-        if self.link.state.borrow().is_open() {
+        let mut state = self.link.state.borrow_mut();
+        state.reading = Reading::Ended;
+        let is_orderly = state.is_open() && !matches!(state.writing, Writing::Failed(_));
+        drop(state);
+        if is_orderly {
             self.call(|session, conn| session.on_eof(conn));
         }
         self.settle();

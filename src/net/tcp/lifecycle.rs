@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::Socket;
@@ -18,7 +17,7 @@ use crate::net::Address;
 pub(super) struct Detached {
     pub(super) id: ConnectionId,
     pub(super) peer: Address,
-    pub(super) socket: Arc<Socket>,
+    pub(super) socket: Socket,
     pub(super) state: State,
 }
 
@@ -38,9 +37,8 @@ impl Detached {
         let link = Rc::new(Link { id, peer, socket, state, session, watch, timer });
         table.links.borrow_mut().insert(id, Rc::clone(&link));
 
-        let watched = Rc::clone(&link);
-        let watch = cx.watch(Arc::clone(&link.socket), interest, move |cx, _, event| {
-            table.meter.charge(id, || Connection { cx, link: &watched }.on_event(&table, event));
+        let watch = cx.watch(Rc::clone(&link), interest, move |cx, link, event| {
+            table.meter.charge(id, || Connection { cx, link }.on_event(&table, event));
         });
         let mut conn = Connection { cx, link: &link };
         match watch {
@@ -76,7 +74,8 @@ impl Connection<'_> {
             state.phase = Phase::Over(reason);
             let mailbox = state.mailbox.clone();
             drop(state);
-            mailbox.inspect(|mailbox| mailbox.close());
+            let lost_mail = mailbox.is_some_and(|mailbox| mailbox.close());
+            self.link.state.borrow_mut().cut_short = lost_mail;
             let id = self.id();
             self.cx.defer(move |cx| finish(cx, id));
         }
@@ -116,7 +115,9 @@ pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
         return;
     };
     let Phase::Over(reason) = state.phase else { return };
-    if matches!(reason, CloseReason::Aborted) || !state.outbox.is_empty() {
+    let is_abrupt =
+        matches!(reason, CloseReason::Aborted | CloseReason::SendLimit | CloseReason::Panicked);
+    if is_abrupt || state.cut_short || !state.outbox.is_empty() {
         // A reset, so that the peer cannot take a cut stream for a whole one. If this fails, the
         // socket is beyond use already.
         _ = socket.set_linger(Some(Duration::ZERO));

@@ -6,7 +6,6 @@
 use std::cell::OnceCell;
 use std::io::Read;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use socket2::Socket;
@@ -14,33 +13,58 @@ use socket2::Socket;
 use super::roster::Ticket;
 use super::table::Table;
 use crate::net::is_transient;
-use crate::{Context, Interest};
+use crate::sys::stream;
+use crate::{Context, Interest, TimerId, WatchId};
 
-/// A peer that has sent nothing for this long is taken to have finished.
+/// A peer that has sent nothing for this long, and has been sent everything, is taken to have finished.
 const QUIET: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(30);
 
-/// The socket counts against its server's limit until `ticket` is dropped.
-pub(super) fn start(cx: &mut Context, socket: Arc<Socket>, ticket: Option<Ticket>) {
-    let latest = cx.now() + LONGEST;
-    let when_quiet = move |cx: &Context| {
-        let shutdown = ticket.as_ref().and_then(Ticket::deadline);
-        shutdown.into_iter().fold(latest.min(cx.now() + QUIET), Instant::min)
-    };
-    let (table, watch) = (Table::of(cx), Rc::new(OnceCell::new()));
+struct Linger {
+    socket: Socket,
+    /// The socket counts against its server's limit until this is dropped.
+    ticket: Option<Ticket>,
+    latest: Instant,
+    watch: OnceCell<WatchId>,
+}
 
-    let watched = Rc::clone(&watch);
-    let timer = cx.run_at(when_quiet(cx), move |cx| _ = watched.get().map(|&id| cx.unwatch(id)));
-    let watching = cx.watch(socket, Interest::READ, move |cx, socket, event| {
-        match (&**socket).read(&mut table.buffer.borrow_mut()) {
-            Ok(1..) => _ = cx.reschedule(timer, when_quiet(cx)),
-            Err(error) if is_transient(&error) => {}
-            _ => _ = (cx.cancel(timer), cx.unwatch(event.id())),
+crate::sys::source_is_field!(Linger, socket);
+
+pub(super) fn start(cx: &mut Context, socket: Socket, ticket: Option<Ticket>) {
+    let linger =
+        Rc::new(Linger { socket, ticket, latest: cx.now() + LONGEST, watch: OnceCell::new() });
+    let (table, timed) = (Table::of(cx), Rc::clone(&linger));
+    let first = linger.next_check(cx);
+    let timer = cx.timer().starting_at(first).every(QUIET, move |cx, tick| {
+        let next = timed.next_check(cx);
+        if next > cx.now() && stream::is_still_sending(&timed.socket) {
+            cx.reschedule(tick.id, next);
+        } else {
+            timed.stop(cx, tick.id);
         }
     });
-    match watching {
-        Ok(id) => _ = watch.set(id),
-        // The socket has been closed, which is all that can be done with it.
-        Err(_) => _ = cx.cancel(timer),
+    let watch = cx.watch(Rc::clone(&linger), Interest::READ, move |cx, linger, _| {
+        let read = (&linger.socket).read(&mut table.buffer.borrow_mut());
+        match read {
+            Ok(1..) => _ = cx.reschedule(timer, linger.next_check(cx)),
+            Err(error) if is_transient(&error) => {}
+            _ => linger.stop(cx, timer),
+        }
+    });
+    match watch {
+        Ok(watch) => _ = linger.watch.set(watch),
+        Err(_) => linger.stop(cx, timer),
+    }
+}
+
+impl Linger {
+    fn next_check(&self, cx: &Context) -> Instant {
+        let shutdown = self.ticket.as_ref().and_then(Ticket::deadline);
+        shutdown.into_iter().fold(self.latest.min(cx.now() + QUIET), Instant::min)
+    }
+
+    fn stop(&self, cx: &mut Context, timer: TimerId) {
+        cx.cancel(timer);
+        self.watch.get().map(|&watch| cx.unwatch(watch));
     }
 }

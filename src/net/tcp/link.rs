@@ -1,6 +1,7 @@
 //! The state of one connection.
 
 use std::cell::{Cell, RefCell};
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,31 +18,39 @@ use crate::net::Address;
 use crate::{Interest, Reply, TimerId, WatchId};
 
 /// A connection on its current loop.
+///
+/// With many connections each event misses the cache, so here and in [`State`] the fields that an
+/// ordinary message needs come first, in a fixed order.
+#[repr(C)]
 pub(super) struct Link {
-    pub(super) id: ConnectionId,
-    pub(super) peer: Address,
-    /// Shared with the watch.
-    pub(super) socket: Arc<Socket>,
-    /// Never borrowed while the session runs.
-    pub(super) state: RefCell<State>,
+    pub(super) socket: Socket,
     /// Borrowed while the session runs.
     pub(super) session: RefCell<Box<dyn Session>>,
+    /// Never borrowed while the session runs.
+    pub(super) state: RefCell<State>,
+    pub(super) id: ConnectionId,
+    pub(super) peer: Address,
     pub(super) watch: Cell<Option<(WatchId, Interest)>>,
     pub(super) timer: Cell<Option<(TimerId, Instant)>>,
 }
 
+crate::sys::source_is_field!(Link, socket);
+
 /// All that moves with a connection to another loop.
+#[repr(C)]
 pub(super) struct State {
-    pub(super) options: Arc<Options>,
-    pub(super) owner: Owner,
     pub(super) phase: Phase,
     pub(super) reading: Reading,
     pub(super) writing: Writing,
+    pub(super) backed_up: bool,
+    /// Bytes that were meant for the peer have been dropped.
+    pub(super) cut_short: bool,
     /// What the session has left unused.
     pub(super) input: Vec<u8>,
     pub(super) outbox: Outbox,
-    pub(super) backed_up: bool,
     pub(super) timeouts: Timeouts,
+    pub(super) options: Arc<Options>,
+    pub(super) owner: Owner,
     pub(super) mailbox: Option<Arc<Mailbox>>,
     pub(super) moving: Option<Move>,
 }
@@ -75,6 +84,8 @@ pub(super) enum Writing {
     /// To end once the outbox is empty.
     Ending,
     Ended,
+    /// The peer has gone. What it sent before that is still delivered.
+    Failed(io::ErrorKind),
 }
 
 impl State {
@@ -89,6 +100,7 @@ impl State {
             input: Vec::new(),
             outbox: Outbox::default(),
             backed_up: false,
+            cut_short: false,
             mailbox: None,
             moving: None,
         }

@@ -62,13 +62,19 @@ impl Mailbox {
         self.queued.store(bytes, Relaxed);
     }
 
-    pub(super) fn close(&self) {
+    pub(super) fn refuse_data(&self) {
+        let mut inner = lock(&self.inner);
+        inner.accepts = inner.accepts.min(Accepts::Calls);
+    }
+
+    /// Returns whether that dropped any data.
+    pub(super) fn close(&self) -> bool {
         let mut inner = lock(&self.inner);
         (inner.accepts, inner.data_len) = (Accepts::Nothing, 0);
         self.note_queued(0);
         let undelivered = (mem::take(&mut inner.data), mem::take(&mut inner.calls));
         drop(inner);
-        drop(undelivered);
+        !undelivered.0.is_empty()
     }
 
     /// Adds `mail`, and afterwards accepts no more than `then`.
@@ -175,10 +181,8 @@ impl Connection<'_> {
     /// Refuses further data, and queues all that was accepted, ahead of any calls still waiting.
     pub(super) fn take_last_mail(&mut self) {
         let Some(mailbox) = self.mailbox() else { return };
-        let mut inner = lock(&mailbox.inner);
-        inner.accepts = inner.accepts.min(Accepts::Calls);
-        let data = inner.take_data(u64::MAX, &mailbox.queued);
-        drop(inner);
+        mailbox.refuse_data();
+        let data = lock(&mailbox.inner).take_data(u64::MAX, &mailbox.queued);
         self.send_all(data);
     }
 

@@ -7,18 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use socket2::{Domain, Socket, Type};
+use socket2::Socket;
 
 use super::acceptor::{self, Accepted, Listener, Listening, SocketFile};
 use super::options::{Options, option_setters};
 use super::roster::Roster;
 use super::{Session, rebalance};
-use crate::net::{Address, bind_any, explain};
-use crate::sys::stream;
+use crate::net::{Address, explain, open};
 use crate::{CallError, Context, Handle, LoopGroup};
-
-/// The system lowers this to its own maximum.
-const BACKLOG: i32 = 65_535;
 
 /// A listening socket and the options for its connections. End it with one of the `serve` methods.
 ///
@@ -48,13 +44,7 @@ impl TcpServer {
     ///
     /// The system's, such as `AddrInUse`.
     pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpServer> {
-        bind_any(addresses, |address| {
-            let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-            stream::allow_rebinding(&socket)?;
-            socket.bind(&address.into())?;
-            socket.listen(BACKLOG)?;
-            Ok(TcpServer::of(socket))
-        })
+        open::listener(addresses).map(TcpServer::of)
     }
 
     /// Listens on a new Unix socket. Its file is removed when the server stops listening.

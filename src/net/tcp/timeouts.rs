@@ -11,10 +11,12 @@ use crate::{Context, Precision};
 /// Lets the timeouts of connections that opened together share a wake-up.
 const SLACK: Precision = Precision::Within(Duration::from_millis(2));
 
+/// Laid out to keep `idle`, which every message reads, near the rest of what it reads.
+#[repr(C)]
 pub(super) struct Timeouts {
+    idle: Option<Instant>,
     idle_timeout: Duration,
     send_timeout: Duration,
-    idle: Option<Instant>,
     send: Option<Instant>,
     /// Set once the connection's server is shutting down.
     pub(super) shutdown: Option<Deadline>,

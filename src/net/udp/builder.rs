@@ -4,12 +4,12 @@ use std::io;
 use std::net::ToSocketAddrs;
 use std::sync::Arc;
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Socket, Type};
 
 use super::UdpSocket;
 use super::socket::Prepared;
 use crate::Context;
-use crate::net::{bind_any, explain};
+use crate::net::{explain, open};
 use crate::sys::datagram;
 
 /// The options of a [`UdpSocket`]. For one that is not here, set it on a socket of your own and
@@ -83,11 +83,8 @@ impl UdpBuilder {
     }
 
     pub(super) fn open(&self, addresses: impl ToSocketAddrs) -> io::Result<Socket> {
-        bind_any(addresses, |address| {
-            let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-            socket.set_reuse_address(self.reuse_address)?;
-            socket.bind(&address.into())?;
-            Ok(socket)
+        open::bind_any(addresses, Type::DGRAM, |socket| {
+            socket.set_reuse_address(self.reuse_address)
         })
     }
 

@@ -1,17 +1,21 @@
 //! Control messages: the source address and segment size that travel beside a datagram.
 
+use std::mem;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::{mem, ptr};
 
 use libc::{c_int, cmsghdr, in_pktinfo, in6_pktinfo, msghdr};
 
-/// Room for both kinds of packet information and a segment size, aligned for a `cmsghdr`.
+/// A buffer that is aligned for a `cmsghdr`.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-pub(super) struct Control(pub(super) [u8; 96]);
+pub(super) struct Control<const N: usize>([u8; N]);
 
-impl Control {
-    pub(super) const EMPTY: Control = Control([0; 96]);
+pub(super) type Outgoing = Control<64>;
+/// Has room too for those that a user may have asked for, on an adopted socket.
+pub(super) type Incoming = Control<256>;
+
+impl<const N: usize> Control<N> {
+    pub(super) const EMPTY: Self = Control([0; N]);
 
     /// Fills this in for sending, and returns the length used.
     pub(super) fn encode(&mut self, from: Option<IpAddr>, segment: Option<u16>) -> usize {
@@ -58,21 +62,14 @@ impl Control {
 pub(super) unsafe fn decode(header: &msghdr) -> (Option<IpAddr>, Option<usize>) {
     let (mut v4, mut v6, mut segment) = (None, None, None);
     // SAFETY: the caller's promise. The two macros stay within the length that the kernel set, and
-    // each level and type says what its data is. `Control` has room for all, so none is cut short.
+    // each level and type says what its data is.
     unsafe {
         let mut next = libc::CMSG_FIRSTHDR(header);
         while let Some(message) = next.as_ref() {
-            let data = libc::CMSG_DATA(next);
             match (message.cmsg_level, message.cmsg_type) {
-                (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
-                    v4 = Some(ptr::read_unaligned::<in_pktinfo>(data.cast()))
-                }
-                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => {
-                    v6 = Some(ptr::read_unaligned::<in6_pktinfo>(data.cast()))
-                }
-                (libc::SOL_UDP, libc::UDP_GRO) => {
-                    segment = Some(ptr::read_unaligned::<c_int>(data.cast()))
-                }
+                (libc::IPPROTO_IP, libc::IP_PKTINFO) => v4 = data::<in_pktinfo>(next),
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO) => v6 = data::<in6_pktinfo>(next),
+                (libc::SOL_UDP, libc::UDP_GRO) => segment = data::<c_int>(next),
                 _ => {}
             }
             next = libc::CMSG_NXTHDR(header, next);
@@ -83,4 +80,17 @@ pub(super) unsafe fn decode(header: &msghdr) -> (Option<IpAddr>, Option<usize>) 
     let v6 = v6.map(|info| Ipv6Addr::from(info.ipi6_addr.s6_addr).into());
     let local = v4.or(v6).filter(|ip: &IpAddr| !ip.is_multicast() && !ip.is_unspecified());
     (local, segment.and_then(|size| usize::try_from(size).ok()).filter(|&size| size > 0))
+}
+
+/// Returns `None` if the kernel had to cut the message short.
+///
+/// # Safety
+///
+/// The kernel wrote `message`, and its data is a `T`.
+unsafe fn data<T>(message: *const cmsghdr) -> Option<T> {
+    // SAFETY: the caller's promise, and the length is checked first.
+    unsafe {
+        let is_whole = (*message).cmsg_len >= libc::CMSG_LEN(size_of::<T>() as _) as _;
+        is_whole.then(|| libc::CMSG_DATA(message).cast::<T>().read_unaligned())
+    }
 }

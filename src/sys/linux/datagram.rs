@@ -9,7 +9,7 @@ use std::ptr;
 use libc::{c_int, mmsghdr};
 use socket2::{SockAddr, SockAddrStorage, Socket, Type};
 
-use super::control::{self, Control};
+use super::control::{self, Incoming, Outgoing};
 use crate::sys::check;
 use crate::sys::datagram::{BUFFER, MAX_MESSAGES, Message, Received, Segmenting};
 
@@ -73,7 +73,7 @@ impl Inbox {
         mut each: impl FnMut(Received<'_>),
     ) -> io::Result<()> {
         let mut names = [(); SLOTS].map(|()| SockAddrStorage::zeroed());
-        let mut controls = [Control::EMPTY; SLOTS];
+        let mut controls = [Incoming::EMPTY; SLOTS];
         // SAFETY: both are integers and pointers, so zero is valid.
         let (mut headers, mut vectors): ([mmsghdr; SLOTS], [libc::iovec; SLOTS]) =
             unsafe { mem::zeroed() };
@@ -88,7 +88,7 @@ impl Inbox {
             (header.msg_namelen, header.msg_name) = (name.size_of(), ptr::from_mut(name).cast());
             (header.msg_iovlen, header.msg_iov) = (1, vector);
             (header.msg_controllen, header.msg_control) =
-                (size_of::<Control>() as _, ptr::from_mut(control).cast());
+                (size_of::<Incoming>() as _, ptr::from_mut(control).cast());
         }
         // SAFETY: each header points at buffers of the sizes it gives, which outlive the call.
         let count = check(unsafe {
@@ -125,12 +125,12 @@ pub(crate) fn send(
     mut payloads: &[IoSlice<'_>],
 ) -> io::Result<usize> {
     // Uninitialised, because most calls fill only a few of these.
-    let mut extras = [const { MaybeUninit::<(SockAddr, Control)>::uninit() }; MAX_MESSAGES];
+    let mut extras = [const { MaybeUninit::<(SockAddr, Outgoing)>::uninit() }; MAX_MESSAGES];
     let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_MESSAGES];
     for ((message, extra), header) in messages.iter().zip(&mut extras).zip(&mut headers) {
         let own;
         (own, payloads) = payloads.split_at(message.datagrams);
-        let (name, control) = extra.write((SocketAddr::into(message.to), Control::EMPTY));
+        let (name, control) = extra.write((SocketAddr::into(message.to), Outgoing::EMPTY));
         let control_len =
             control.encode(message.from, (own.len() > 1).then(|| own[0].len() as u16));
         // SAFETY: a header is integers and pointers, so zero is valid.

@@ -1,0 +1,74 @@
+//! Futures that a loop completes, and that any runtime can await.
+
+use std::pin::Pin;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
+
+use futures_channel::oneshot;
+
+use crate::{CallError, Closed, Context, Handle, RemoteTimer};
+
+/// The result of [`Handle::call_async`]. Dropping it does not stop the call.
+#[derive(Debug)]
+pub struct Call<R>(Result<oneshot::Receiver<R>, Closed>);
+
+/// A sleep that a loop times, from [`Handle::sleep`]. Dropping it cancels its timer.
+///
+/// Its error means that the loop shut down first.
+#[derive(Debug)]
+#[must_use = "dropping it cancels it"]
+pub struct RemoteSleep {
+    fired: oneshot::Receiver<()>,
+    timer: Option<RemoteTimer>,
+}
+
+impl Handle {
+    /// Like [`call`](Self::call), but the result is awaited, on any runtime or loop.
+    ///
+    /// `f` is posted now, whether or not the result is awaited.
+    pub fn call_async<R: Send + 'static>(
+        &self,
+        f: impl FnOnce(&mut Context) -> R + Send + 'static,
+    ) -> Call<R> {
+        let (sender, receiver) = oneshot::channel();
+        Call(self.post(move |cx| _ = sender.send(f(cx))).map(|()| receiver))
+    }
+
+    /// A sleep for any runtime, timed by this loop with its default precision. The delay counts
+    /// from this call.
+    pub fn sleep(&self, delay: Duration) -> RemoteSleep {
+        let (sender, fired) = oneshot::channel();
+        RemoteSleep { fired, timer: self.run_after(delay, move |_| _ = sender.send(())).ok() }
+    }
+
+    /// Like [`sleep`](Self::sleep), until `when`.
+    pub fn sleep_until(&self, when: Instant) -> RemoteSleep {
+        let (sender, fired) = oneshot::channel();
+        RemoteSleep { fired, timer: self.run_at(when, move |_| _ = sender.send(())).ok() }
+    }
+}
+
+impl<R> Future for Call<R> {
+    type Output = Result<R, CallError>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+        // An accepted task always runs, so only a panic drops the sender unused.
+        Pin::new(self.0.as_mut().map_err(|closed| *closed)?)
+            .poll(task)
+            .map_err(|_| CallError::Panicked)
+    }
+}
+
+impl Future for RemoteSleep {
+    type Output = Result<(), Closed>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.fired).poll(task).map_err(|_| Closed)
+    }
+}
+
+impl Drop for RemoteSleep {
+    fn drop(&mut self) {
+        self.timer.take().map(|timer| timer.cancel());
+    }
+}

@@ -1,0 +1,197 @@
+//! Any descriptor, as something to await.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_io::{AsyncRead, AsyncWrite};
+
+use super::readiness::{Direction, Readiness, Seat};
+use super::scope;
+use crate::Source;
+
+/// Lets futures wait on a non-blocking socket, pipe or terminal. It is `AsyncRead` and
+/// `AsyncWrite` if `&T` is `Read` and `Write`.
+///
+/// The first loop on which a future has to wait for it watches it from then on. Any task may use
+/// it, and several at once. Dropping any of its futures loses nothing.
+pub struct Async<T: Source + 'static> {
+    io: Arc<T>,
+    readiness: Arc<Readiness>,
+}
+
+/// A waiting future's seat, which it leaves when it is dropped.
+struct Waiting<'a>(&'a Readiness, Direction, Seat);
+
+impl<T: Source + 'static> Async<T> {
+    /// Wraps `io`, which must be non-blocking.
+    pub fn new(io: T) -> Async<T> {
+        Async { io: Arc::new(io), readiness: Arc::default() }
+    }
+
+    /// The object itself.
+    pub fn get_ref(&self) -> &T {
+        &self.io
+    }
+
+    /// Waits until the system says that a read would not block.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Context::watch`](crate::Context::watch).
+    pub async fn readable(&self) -> io::Result<()> {
+        self.readiness.block(Direction::Read, None);
+        self.read_with(|_| Ok(())).await
+    }
+
+    /// Waits until the system says that a write would not block.
+    ///
+    /// # Errors
+    ///
+    /// As for [`readable`](Self::readable).
+    pub async fn writable(&self) -> io::Result<()> {
+        self.readiness.block(Direction::Write, None);
+        self.write_with(|_| Ok(())).await
+    }
+
+    /// Calls `read` until it gives anything but `WouldBlock`, waiting in between.
+    ///
+    /// # Errors
+    ///
+    /// Its own, or those of [`readable`](Self::readable).
+    pub async fn read_with<R>(&self, read: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.attempt(Direction::Read, read).await
+    }
+
+    /// Like [`read_with`](Self::read_with), for a write.
+    ///
+    /// # Errors
+    ///
+    /// As for `read_with`.
+    pub async fn write_with<R>(&self, write: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.attempt(Direction::Write, write).await
+    }
+
+    async fn attempt<R>(
+        &self,
+        direction: Direction,
+        mut f: impl FnMut(&T) -> io::Result<R>,
+    ) -> io::Result<R> {
+        let mut waiting = Waiting(&self.readiness, direction, Seat::Own(None));
+        poll_fn(|task| self.poll_attempt(task, direction, &mut waiting.2, &mut f, |_| false)).await
+    }
+
+    /// A read that does not fill `buffer` has emptied a stream, so the next one need not be tried.
+    #[inline]
+    pub(super) fn poll_read_with(
+        &self,
+        task: &mut Context<'_>,
+        buffer: &mut [u8],
+        mut read: impl FnMut(&T, &mut [u8]) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        let room = buffer.len();
+        let is_short = |&len: &usize| 0 < len && len < room;
+        self.poll_attempt(task, Direction::Read, &mut Seat::Shared, |io| read(io, buffer), is_short)
+    }
+
+    #[inline]
+    pub(super) fn poll_write_with<R>(
+        &self,
+        task: &mut Context<'_>,
+        write: impl FnMut(&T) -> io::Result<R>,
+    ) -> Poll<io::Result<R>> {
+        self.poll_attempt(task, Direction::Write, &mut Seat::Shared, write, |_| false)
+    }
+
+    #[inline]
+    fn poll_attempt<R>(
+        &self,
+        task: &mut Context<'_>,
+        direction: Direction,
+        seat: &mut Seat,
+        mut f: impl FnMut(&T) -> io::Result<R>,
+        next_would_block: impl Fn(&R) -> bool,
+    ) -> Poll<io::Result<R>> {
+        scope::budgeted(task, |task| {
+            loop {
+                let events = ready!(self.readiness.poll(&self.io, direction, seat, task.waker()))?;
+                match f(&self.io) {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                        self.readiness.block(direction, Some(events))
+                    }
+                    result => {
+                        if result.as_ref().is_ok_and(&next_would_block) {
+                            self.readiness.block(direction, Some(events));
+                        }
+                        return Poll::Ready(result);
+                    }
+                }
+            }
+        })
+    }
+}
+
+impl<T: Source + 'static> AsyncRead for Async<T>
+where
+    for<'a> &'a T: Read,
+{
+    fn poll_read(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_read_with(task, buffer, |mut io, buffer| io.read(buffer))
+    }
+}
+
+impl<T: Source + 'static> AsyncWrite for Async<T>
+where
+    for<'a> &'a T: Write,
+{
+    fn poll_write(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_with(task, |mut io| io.write(bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        buffers: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_with(task, |mut io| io.write_vectored(buffers))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_write_with(task, |mut io| io.flush())
+    }
+
+    /// Only flushes. Dropping it closes the descriptor.
+    fn poll_close(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(task)
+    }
+}
+
+impl<T: Source + 'static> Drop for Async<T> {
+    fn drop(&mut self) {
+        self.readiness.unwatch();
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.leave(self.1, &self.2);
+    }
+}
+
+impl<T: Source + fmt::Debug + 'static> fmt::Debug for Async<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Async").field(&self.io).finish()
+    }
+}

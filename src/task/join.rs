@@ -1,0 +1,143 @@
+//! How a spawned future's result gets to whoever waits for it.
+
+use std::any::Any;
+use std::error::Error;
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
+use std::{fmt, io};
+
+use futures_channel::oneshot;
+
+use super::executor::Header;
+use super::scope;
+use crate::Closed;
+
+/// Awaits a spawned future, from any runtime. Dropping it lets the future run on.
+pub struct JoinHandle<T> {
+    result: oneshot::Receiver<Result<T, Panic>>,
+    header: Arc<Header>,
+}
+
+/// Why a spawned future has no result.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum JoinError {
+    /// It was [aborted](JoinHandle::abort).
+    Aborted,
+    /// It panicked.
+    Panicked(Panic),
+    /// Its loop shut down.
+    Closed,
+}
+
+/// What a future panicked with. It displays as the panic's message.
+pub struct Panic(Mutex<Box<dyn Any + Send>>);
+
+/// The other end of a [`JoinHandle`].
+pub(super) struct Completer<T>(oneshot::Sender<Result<T, Panic>>);
+
+pin_project_lite::pin_project! {
+    /// The fields drop in order, so the future is gone before its handle hears anything.
+    pub(super) struct Spawned<F: Future> {
+        #[pin]
+        future: Option<F>,
+        completer: Option<Completer<F::Output>>,
+    }
+}
+
+pub(super) fn pair<T>(header: &Arc<Header>) -> (Completer<T>, JoinHandle<T>) {
+    let (sender, result) = oneshot::channel();
+    (Completer(sender), JoinHandle { result, header: Arc::clone(header) })
+}
+
+impl<T> Completer<T> {
+    pub(super) fn wrap<F: Future<Output = T>>(self, future: F) -> Spawned<F> {
+        Spawned { future: Some(future), completer: Some(self) }
+    }
+}
+
+impl<F: Future> Future for Spawned<F> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Ready(()) };
+        let result = match panic::catch_unwind(AssertUnwindSafe(|| future.poll(task))) {
+            Ok(polled) => Ok(ready!(polled)),
+            Err(payload) => Err(Panic(Mutex::new(payload))),
+        };
+        this.future.set(None);
+        // With no handle to take it, a panic is the loop's to deal with.
+        if let Some(Err(Err(panic))) = this.completer.take().map(|it| it.0.send(result)) {
+            panic.resume();
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<T> JoinHandle<T> {
+    /// Has the future dropped on its loop, at its next await point, unless it finishes first.
+    pub fn abort(&self) {
+        self.header.abort();
+    }
+}
+
+impl<T> Future for JoinHandle<T> {
+    type Output = Result<T, JoinError>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        scope::budgeted(task, |task| Pin::new(&mut self.result).poll(task)).map(|received| {
+            match received {
+                Ok(result) => result.map_err(JoinError::Panicked),
+                Err(_) if self.header.is_aborted() => Err(JoinError::Aborted),
+                Err(_) => Err(JoinError::Closed),
+            }
+        })
+    }
+}
+
+impl Panic {
+    /// Goes on with the panic, on this thread.
+    pub fn resume(self) -> ! {
+        panic::resume_unwind(self.0.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl fmt::Display for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = crate::panic_message(&**crate::lock(&self.0)).map(str::to_owned);
+        f.write_str(message.as_deref().unwrap_or("no message"))
+    }
+}
+
+impl fmt::Debug for Panic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Panic").field(&self.to_string()).finish()
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JoinHandle").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for JoinError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            JoinError::Aborted => f.write_str("the task was aborted"),
+            JoinError::Panicked(panic) => write!(f, "the task panicked: {panic}"),
+            JoinError::Closed => Closed.fmt(f),
+        }
+    }
+}
+
+impl Error for JoinError {}
+
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> io::Error {
+        io::Error::other(error)
+    }
+}

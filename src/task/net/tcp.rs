@@ -1,0 +1,146 @@
+//! TCP for futures.
+
+use std::fmt;
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::net::{self, Shutdown, SocketAddr, ToSocketAddrs};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_channel::oneshot;
+use futures_io::{AsyncRead, AsyncWrite};
+use socket2::SockRef;
+
+use crate::Closed;
+use crate::net::{explain, open, resolve};
+use crate::sys::stream;
+use crate::task::{Async, with_context};
+
+/// A listening TCP socket.
+#[derive(Debug)]
+pub struct TcpListener(Async<net::TcpListener>);
+
+/// A TCP connection. It, and a reference to it, are `AsyncRead` and `AsyncWrite`; closing it as a
+/// writer half-closes it.
+///
+/// It can be sent to another loop. Until a future has waited on it, it has no tie to any.
+#[derive(Debug)]
+pub struct TcpStream(Async<net::TcpStream>);
+
+impl TcpListener {
+    /// Listens on the first of the addresses that can be bound. A host name is resolved on this
+    /// thread.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse`.
+    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpListener> {
+        net::TcpListener::from(open::listener(addresses)?).try_into()
+    }
+
+    /// Waits for a connection, which has `TCP_NODELAY` set.
+    ///
+    /// # Errors
+    ///
+    /// The system's. Running out of descriptors lasts a while, so sleep before the next try.
+    pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
+        let (socket, peer) =
+            self.0.read_with(|listener| stream::accept(&SockRef::from(listener))).await?;
+        // This fails only if the peer has gone, which the first read reports.
+        _ = socket.set_tcp_nodelay(true);
+        Ok((TcpStream(Async::new(socket.into())), peer.as_socket().ok_or(ErrorKind::InvalidData)?))
+    }
+
+    /// The standard socket, for its address and options.
+    pub fn get_ref(&self) -> &net::TcpListener {
+        self.0.get_ref()
+    }
+}
+
+impl TcpStream {
+    /// Connects to `"host:port"`, with `TCP_NODELAY` set. The name is resolved off the loop, and
+    /// its addresses are tried in turn. For a time limit, use [`timeout`](crate::task::timeout).
+    ///
+    /// # Errors
+    ///
+    /// That of the look-up, or of the last address.
+    ///
+    /// # Panics
+    ///
+    /// Unless a punctual loop polls it.
+    pub async fn connect(name: impl fmt::Display) -> io::Result<TcpStream> {
+        let ((sender, found), name) = (oneshot::channel(), name.to_string());
+        with_context(|cx| resolve(cx, &name, |_, found| _ = sender.send(found)));
+        let mut last = io::Error::new(ErrorKind::InvalidInput, format!("{name:?} has no address"));
+        for address in found.await.map_err(|_| Closed)?? {
+            match TcpStream::connect_to(address).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => last = explain(&error, format_args!("connect to {address}")),
+            }
+        }
+        Err(last)
+    }
+
+    /// The standard socket, for its addresses and options.
+    pub fn get_ref(&self) -> &net::TcpStream {
+        self.0.get_ref()
+    }
+
+    async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+        let socket = open::connecting(&address.into(), |socket| socket.set_tcp_nodelay(true))?;
+        let stream = TcpStream(Async::new(socket.into()));
+        stream.0.writable().await?;
+        open::check_connected(&SockRef::from(stream.get_ref()))?;
+        Ok(stream)
+    }
+}
+
+impl TryFrom<net::TcpListener> for TcpListener {
+    type Error = io::Error;
+
+    fn try_from(listener: net::TcpListener) -> io::Result<TcpListener> {
+        listener.set_nonblocking(true).map(|()| TcpListener(Async::new(listener)))
+    }
+}
+
+impl TryFrom<net::TcpStream> for TcpStream {
+    type Error = io::Error;
+
+    fn try_from(stream: net::TcpStream) -> io::Result<TcpStream> {
+        stream.set_nonblocking(true).map(|()| TcpStream(Async::new(stream)))
+    }
+}
+
+macro_rules! read_and_write {
+    ($($stream:ty),*) => {$(
+        impl AsyncRead for $stream {
+            fn poll_read(self: Pin<&mut Self>, task: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+                self.0.poll_read_with(task, buffer, |mut io, buffer| io.read(buffer))
+            }
+        }
+
+        impl AsyncWrite for $stream {
+            fn poll_write(self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                self.0.poll_write_with(task, |io| stream::send(&SockRef::from(io), bytes))
+            }
+
+            fn poll_write_vectored(
+                self: Pin<&mut Self>,
+                task: &mut Context<'_>,
+                buffers: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                let buffers = &buffers[..buffers.len().min(stream::MAX_BUFFERS)];
+                self.0.poll_write_with(task, |io| stream::send_vectored(&SockRef::from(io), buffers))
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(Ok(()))
+            }
+
+            fn poll_close(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(self.0.get_ref().shutdown(Shutdown::Write))
+            }
+        }
+    )*};
+}
+
+read_and_write!(TcpStream, &TcpStream);

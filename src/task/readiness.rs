@@ -1,0 +1,203 @@
+//! Joins one watch to the futures that wait on it.
+//!
+//! The watch is level-triggered, which every system has. Reading stays asked for after an event,
+//! until another comes with nobody waiting. So a steady reader changes nothing in the kernel.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+
+use super::scope;
+use crate::{Context, Event, Handle, Interest, Source, WatchId, lock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+/// Where a waker is kept.
+#[derive(Debug)]
+pub(super) enum Seat {
+    /// The one that the `futures-io` traits share, as they have no future to own one.
+    Shared,
+    Own(Option<usize>),
+}
+
+#[derive(Default)]
+pub(super) struct Readiness(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    sides: [Side; 2],
+    watch: Watch,
+}
+
+#[derive(Default)]
+enum Watch {
+    #[default]
+    None,
+    /// One thread is making it, and will pick up what others ask for meanwhile.
+    Coming,
+    On(Handle, WatchId),
+}
+
+#[derive(Default)]
+struct Side {
+    /// The last attempt would have blocked, and there has been no event since.
+    blocked: bool,
+    asked: bool,
+    events: u64,
+    shared: Option<Waker>,
+    seats: Slab<Option<Waker>>,
+}
+
+/// Wakes everyone when the watch goes, so that they can make another.
+struct Watching(Arc<Readiness>);
+
+impl Readiness {
+    /// Is ready unless that direction is known to block. The result is for `block`.
+    #[inline]
+    pub(super) fn poll<T: Source + 'static>(
+        self: &Arc<Self>,
+        io: &Arc<T>,
+        direction: Direction,
+        seat: &mut Seat,
+        waker: &Waker,
+    ) -> Poll<io::Result<u64>> {
+        let mut state = lock(&self.0);
+        let side = &mut state.sides[direction as usize];
+        if !side.blocked {
+            return Poll::Ready(Ok(side.events));
+        }
+        let place = match seat {
+            Seat::Shared => &mut side.shared,
+            Seat::Own(key) => {
+                let key = *key.get_or_insert_with(|| side.seats.insert(None));
+                &mut side.seats[key]
+            }
+        };
+        let is_there = place.as_ref().is_some_and(|it| it.will_wake(waker));
+        let replaced = if is_there { None } else { place.replace(waker.clone()) };
+        let was_asked = std::mem::replace(&mut side.asked, true);
+        let (home, must_watch) = match &state.watch {
+            Watch::On(home, _) if !was_asked => (Some(home.clone()), false),
+            watch => (None, matches!(watch, Watch::None)),
+        };
+        if must_watch {
+            state.watch = Watch::Coming;
+        }
+        drop((state, replaced));
+
+        if let Some(home) = home {
+            let this = Arc::clone(self);
+            scope::on_loop(&home, move |cx| this.apply(cx));
+        } else if must_watch {
+            self.watch(io)?;
+        }
+        Poll::Pending
+    }
+
+    /// Notes that an attempt would block, unless there has been an event since `events`.
+    #[inline]
+    pub(super) fn block(&self, direction: Direction, events: Option<u64>) {
+        let side = &mut lock(&self.0).sides[direction as usize];
+        side.blocked |= events.is_none_or(|events| events == side.events);
+    }
+
+    pub(super) fn leave(&self, direction: Direction, seat: &Seat) {
+        if let Seat::Own(Some(key)) = *seat {
+            let waker = lock(&self.0).sides[direction as usize].seats.remove(key);
+            drop(waker);
+        }
+    }
+
+    pub(super) fn unwatch(&self) {
+        let watch = std::mem::take(&mut lock(&self.0).watch);
+        if let Watch::On(home, watch) = watch {
+            scope::on_loop(&home, move |cx| _ = cx.unwatch(watch));
+        }
+    }
+
+    fn watch<T: Source + 'static>(self: &Arc<Self>, io: &Arc<T>) -> io::Result<()> {
+        let watched = scope::try_with_context(|cx| {
+            let watching = Watching(Arc::clone(self));
+            let on_event = move |cx: &mut Context, _: &Arc<T>, event| watching.on_event(cx, event);
+            let interest = lock(&self.0).interest();
+            let watch = cx.watch(Arc::clone(io), interest, on_event)?;
+            let mut state = lock(&self.0);
+            state.watch = Watch::On(cx.handle(), watch);
+            let has_changed = state.interest() != interest;
+            drop(state);
+            if has_changed {
+                self.apply(cx);
+            }
+            Ok(())
+        });
+        watched.unwrap_or_else(|| {
+            drop(Watching(Arc::clone(self)));
+            Err(io::Error::other("a punctual loop must be the first to wait on this"))
+        })
+    }
+
+    /// Wakes those who wait, and returns whether the direction is still asked for.
+    #[inline]
+    fn release(&self, direction: Direction) -> bool {
+        let mut state = lock(&self.0);
+        let side = &mut state.sides[direction as usize];
+        (side.blocked, side.events) = (false, side.events + 1);
+        let mut wakers = side
+            .shared
+            .take()
+            .into_iter()
+            .chain(side.seats.iter_mut().filter_map(|it| it.1.take()));
+        // Nearly always there is one, and the list is not allocated.
+        let (first, others) = (wakers.next(), wakers.collect::<Vec<_>>());
+        let still_asked = first.is_some() && direction == Direction::Read;
+        side.asked = still_asked;
+        drop(state);
+        first.into_iter().chain(others).for_each(Waker::wake);
+        still_asked
+    }
+
+    fn apply(&self, cx: &mut Context) {
+        let state = lock(&self.0);
+        let (&Watch::On(_, watch), interest) = (&state.watch, state.interest()) else { return };
+        drop(state);
+        if cx.modify(watch, interest).is_err() {
+            // Those who wait then try a new watch, and get its error.
+            cx.unwatch(watch);
+        }
+    }
+}
+
+impl State {
+    fn interest(&self) -> Interest {
+        let asked = |side: &Side, interest| if side.asked { interest } else { Interest::NONE };
+        asked(&self.sides[0], Interest::READ) | asked(&self.sides[1], Interest::WRITE)
+    }
+}
+
+impl Watching {
+    #[inline]
+    fn on_event(&self, cx: &mut Context, event: Event) {
+        for (direction, is_ready) in
+            [(Direction::Read, event.is_readable()), (Direction::Write, event.is_writable())]
+        {
+            if is_ready && !self.0.release(direction) {
+                self.0.apply(cx);
+            }
+        }
+    }
+}
+
+impl Drop for Watching {
+    fn drop(&mut self) {
+        lock(&self.0.0).watch = Watch::None;
+        for direction in [Direction::Read, Direction::Write] {
+            self.0.release(direction);
+        }
+    }
+}

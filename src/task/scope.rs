@@ -1,0 +1,99 @@
+//! What a future can reach while it is polled: its loop, and its budget.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::{self, Poll};
+use std::time::Instant;
+
+use scoped_tls_hkt::scoped_thread_local;
+
+use crate::{Context, Handle};
+
+/// How many of this module's operations can complete in one poll of a task.
+const BUDGET: u32 = 128;
+
+scoped_thread_local!(static mut CONTEXT: for<'a> &'a mut Context);
+
+thread_local! {
+    static SPENT: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Lends the loop to `f`, from inside a future that it is polling.
+///
+/// ```
+/// let mut event_loop = punctual::EventLoop::new()?;
+/// event_loop.block_on(async {
+///     punctual::task::with_context(|cx| cx.defer(|_| println!("a callback")));
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Panics
+///
+/// Outside such a future, or inside another `with_context`.
+#[track_caller]
+pub fn with_context<R>(f: impl FnOnce(&mut Context) -> R) -> R {
+    try_with_context(f).expect("this must be in a future that a punctual loop is polling")
+}
+
+/// Reads the clock of the loop that this thread is running, or else the real one.
+pub fn now() -> Instant {
+    loop_time().unwrap_or_else(Instant::now)
+}
+
+/// Lets everything else on the loop run, and goes on in the next turn.
+pub async fn yield_now() {
+    let mut yielded = false;
+    poll_fn(|task| {
+        if std::mem::replace(&mut yielded, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+#[inline]
+pub(super) fn try_with_context<R>(f: impl FnOnce(&mut Context) -> R) -> Option<R> {
+    CONTEXT.is_set().then(|| CONTEXT.with(f))
+}
+
+#[inline]
+pub(super) fn loop_time() -> Option<Instant> {
+    try_with_context(|cx| cx.now()).or_else(|| Handle::current().map(|handle| handle.now()))
+}
+
+/// Runs `f` on `home`: now if this is one of its futures, or else soon.
+pub(super) fn on_loop(home: &Handle, f: impl FnOnce(&mut Context) + Send + 'static) {
+    if CONTEXT.is_set() && home.is_current() {
+        CONTEXT.with(f);
+    } else {
+        // A loop that refuses is dropping all that `f` could be about.
+        _ = home.post(f);
+    }
+}
+
+/// Lends the loop, and a fresh budget, to whatever `f` polls or drops.
+#[inline]
+pub(super) fn lend<R>(cx: &mut Context, f: impl FnOnce() -> R) -> R {
+    SPENT.set(0);
+    CONTEXT.set(cx, f)
+}
+
+/// Polls an operation, unless the task has had its share of the turn or a timer is due. A poll's
+/// first operation always goes ahead, so the task advances.
+#[inline]
+pub(super) fn budgeted<T>(
+    task: &mut task::Context<'_>,
+    operation: impl FnOnce(&mut task::Context<'_>) -> Poll<T>,
+) -> Poll<T> {
+    let spent = SPENT.get();
+    if spent > 0 && try_with_context(|cx| spent >= BUDGET || cx.is_timer_due()) == Some(true) {
+        task.waker().wake_by_ref();
+        return Poll::Pending;
+    }
+    let polled = operation(task);
+    SPENT.set(spent.saturating_add(polled.is_ready().into()));
+    polled
+}

@@ -1,0 +1,118 @@
+//! Waiting for a time, on the loop's own timers.
+
+use std::pin::Pin;
+use std::task::{self, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::scope::{self, with_context};
+use crate::{Handle, Precision, TimerId};
+
+/// Completes at a deadline, and never before. Dropping it cancels its timer.
+///
+/// It is `Send`, but must be polled by a punctual loop, and panics otherwise. For other runtimes
+/// there is [`Handle::sleep`].
+#[derive(Debug)]
+#[must_use = "futures do nothing unless awaited"]
+pub struct Sleep {
+    deadline: Deadline,
+    precision: Option<Precision>,
+    armed: Option<Armed>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Deadline {
+    At(Instant),
+    /// It was made off any loop, so whose clock it counts on is not known until it is polled.
+    AfterFirstPoll(Duration),
+    Never,
+}
+
+#[derive(Debug)]
+struct Armed {
+    home: Handle,
+    timer: TimerId,
+    waker: Waker,
+}
+
+/// Waits until `delay` has passed. That counts from this call, or if no loop is running on this
+/// thread, from the first poll.
+pub fn sleep(delay: Duration) -> Sleep {
+    Sleep::new(
+        scope::loop_time()
+            .map_or(Deadline::AfterFirstPoll(delay), |now| Deadline::after(now, delay)),
+    )
+}
+
+/// Waits until `when`.
+pub fn sleep_until(when: Instant) -> Sleep {
+    Sleep::new(Deadline::At(when))
+}
+
+impl Deadline {
+    pub(super) fn after(start: Instant, delay: Duration) -> Deadline {
+        start.checked_add(delay).map_or(Deadline::Never, Deadline::At)
+    }
+}
+
+impl Sleep {
+    /// Sets the precision, in place of the loop's default.
+    pub fn precision(mut self, precision: Precision) -> Sleep {
+        (self.precision, self.armed) = (Some(precision), None);
+        self
+    }
+
+    /// Moves the deadline, even if it has passed. Poll it again afterwards.
+    pub fn reset(&mut self, when: Instant) {
+        self.set(Deadline::At(when));
+    }
+
+    fn new(deadline: Deadline) -> Sleep {
+        Sleep { deadline, precision: None, armed: None }
+    }
+
+    pub(super) fn set(&mut self, deadline: Deadline) {
+        self.deadline = deadline;
+        self.armed = self.armed.take().filter(|armed| {
+            let Deadline::At(when) = deadline else { return false };
+            scope::try_with_context(|cx| cx.reschedule(armed.timer, when)) == Some(true)
+        });
+    }
+
+    /// Returns the deadline and the time now. It spends none of the task's budget.
+    pub(super) fn poll_due(&mut self, waker: &Waker) -> Poll<(Instant, Instant)> {
+        let now = with_context(|cx| cx.now());
+        if let Deadline::AfterFirstPoll(delay) = self.deadline {
+            self.deadline = Deadline::after(now, delay);
+        }
+        let Deadline::At(when) = self.deadline else { return Poll::Pending };
+        if now >= when {
+            return Poll::Ready((when, now));
+        }
+        if !self.armed.as_ref().is_some_and(|armed| armed.waker.will_wake(waker)) {
+            self.armed = Some(with_context(|cx| {
+                let (mut timer, woken) = (cx.timer(), waker.clone());
+                if let Some(precision) = self.precision {
+                    timer = timer.precision(precision);
+                }
+                let timer = timer.at(when, move |_| woken.wake());
+                Armed { home: cx.handle(), timer, waker: waker.clone() }
+            }));
+        }
+        Poll::Pending
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<()> {
+        scope::budgeted(task, |task| self.poll_due(task.waker()).map(drop))
+    }
+}
+
+impl Drop for Armed {
+    fn drop(&mut self) {
+        let timer = self.timer;
+        scope::on_loop(&self.home, move |cx| _ = cx.cancel(timer));
+    }
+}

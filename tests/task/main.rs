@@ -1,0 +1,12 @@
+//! Futures on the loop.
+#![cfg(feature = "task")]
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod bridge;
+#[cfg(feature = "net")]
+mod sockets;
+mod spawning;
+mod time;
+mod waiting;

@@ -1,0 +1,76 @@
+use std::io::{ErrorKind, Write};
+use std::sync::Arc;
+
+use futures_lite::future::{block_on, poll_once, zip};
+use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use punctual::task::{self, Async, Elapsed};
+
+use crate::common::*;
+
+#[test]
+fn more_than_the_buffers_hold_goes_through_in_order() {
+    let ((near, far), mut data) = (pair(), vec![0; 3 << 20]);
+    fastrand::Rng::with_seed(1).fill(&mut data);
+    let (mut near, mut far, mut received) =
+        (Async::new(near), Async::new(far), vec![0; data.len()]);
+    let (written, read) =
+        real_loop().block_on(zip(near.write_all(&data), far.read_exact(&mut received))).unwrap();
+    assert!(written.is_ok() && read.is_ok() && received == data);
+}
+
+#[test]
+fn readable_waits_for_the_system_and_wakes_every_waiter() {
+    let (near, mut far) = pair();
+    let near = Arc::new(Async::new(near));
+    real_loop()
+        .block_on(async {
+            near.writable().await.unwrap();
+            assert_eq!(task::timeout(MS, near.readable()).await.err(), Some(Elapsed));
+            let waiters = [(); 3]
+                .map(|()| crate::with!(near => task::spawn(async move { near.readable().await })));
+            task::yield_now().await;
+            far.write_all(b"x").unwrap();
+            for waiter in waiters {
+                waiter.await.unwrap().unwrap();
+            }
+        })
+        .unwrap();
+}
+
+#[test]
+fn a_cancelled_read_loses_nothing_and_leaves_the_loop_at_rest() {
+    let (mut event_loop, (near, mut far), mut byte) = (real_loop(), pair(), [0]);
+    let mut near = Async::new(near);
+    assert!(event_loop.block_on(poll_once(near.read(&mut byte))).unwrap().is_none());
+    far.write_all(b"x").unwrap();
+    run_for(&mut event_loop, 20 * MS);
+    assert!(event_loop.handle().stats().turns < 8);
+
+    event_loop.block_on(near.read_exact(&mut byte)).unwrap().unwrap();
+    drop(near);
+    turn(&mut event_loop);
+    assert_eq!((byte, event_loop.handle().stats().watches), (*b"x", 0));
+}
+
+#[test]
+fn a_descriptor_outlives_the_loop_that_watched_it() {
+    let (first, second, (near, mut far)) = (pool(1), pool(1), pair());
+    let near = Arc::new(Async::new(near));
+    first.pick().spawn(crate::with!(near => async move { near.readable().await })).unwrap();
+    wait_until(|| first.pick().stats().watches == 1);
+    let reader = second.pick().spawn(async move {
+        near.read_with(|mut it| std::io::Read::read(&mut it, &mut [0])).await
+    });
+
+    drop(first);
+    wait_until(|| second.pick().stats().watches == 1);
+    far.write_all(b"x").unwrap();
+
+    assert_eq!(block_on(reader.unwrap()).unwrap().unwrap(), 1);
+}
+
+#[test]
+fn waiting_with_no_loop_is_an_error() {
+    let (near, _far) = pair();
+    assert_eq!(block_on(Async::new(near).readable()).unwrap_err().kind(), ErrorKind::Other);
+}
