@@ -15,11 +15,20 @@ pub struct Row {
     pub name: &'static str,
     /// How many operations a run makes.
     pub size: usize,
-    /// Whether its targets are too fine for time alone to settle.
-    pub counted: bool,
+    pub margin: Margin,
     pub contenders: Vec<Contender>,
     /// Is given the row's name.
     pub targets: fn(&str, &Results) -> Vec<Target>,
+}
+
+/// How fine a row's targets are, beside the noise.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Margin {
+    Wide,
+    /// It takes many short rounds.
+    Close,
+    /// Time alone cannot settle it, so instructions and system calls are counted as well.
+    Counted,
 }
 
 pub struct Contender {
@@ -86,10 +95,21 @@ impl Results {
     }
 
     /// The median over the rounds of one contender's figure divided by another's in that round.
-    pub fn ratio(&self, row: &str, [over, under]: [&str; 2], figure: &str) -> f64 {
-        let both = self.series(row, over, figure).zip(self.series(row, under, figure));
-        both.map_or(f64::NAN, |(over, under)| {
-            quantile(over.values.iter().zip(&under.values).map(|(a, b)| a / b).collect(), 0.5)
+    pub fn ratio(&self, row: &str, names: [&str; 2], figure: &str) -> f64 {
+        self.compare(row, names, figure, |a, b| a / b)
+    }
+
+    /// The median over the rounds of `f`, given two contenders' figures in that round.
+    pub fn compare(
+        &self,
+        row: &str,
+        names: [&str; 2],
+        figure: &str,
+        f: fn(f64, f64) -> f64,
+    ) -> f64 {
+        let [first, second] = names.map(|name| self.series(row, name, figure));
+        first.zip(second).map_or(f64::NAN, |(first, second)| {
+            quantile(first.values.iter().zip(&second.values).map(|(&a, &b)| f(a, b)).collect(), 0.5)
         })
     }
 

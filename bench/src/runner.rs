@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::row::{Results, Row, Sample, sample};
+use crate::row::{Margin, Results, Row, Sample, sample};
 
 /// A close call gets this many times the rounds, each short, so that the noise falls on all alike.
 const CLOSE_CALL: u32 = 8;
@@ -20,7 +20,7 @@ pub fn run_here(row: &Row, name: &str, size: Option<usize>) -> Result<()> {
 pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
     let mut results = Results::default();
     for (number, row) in rows.iter().enumerate() {
-        let rounds = if row.counted { rounds * CLOSE_CALL } else { rounds };
+        let rounds = if row.margin == Margin::Wide { rounds } else { rounds * CLOSE_CALL };
         for round in 1..=rounds {
             eprintln!("[{}/{}] {}: round {round} of {rounds}", number + 1, rows.len(), row.name);
             let mut order: Vec<_> = row.contenders.iter().collect();
@@ -33,7 +33,7 @@ pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
                 results.add(row.name, &contender.name, serde_json::from_slice(&output.stdout)?);
             }
         }
-        for contender in row.contenders.iter().filter(|_| count && row.counted) {
+        for contender in row.contenders.iter().filter(|_| count && row.margin == Margin::Counted) {
             eprintln!("[{}/{}] {}: counting {}", number + 1, rows.len(), row.name, contender.name);
             results.add(row.name, &contender.name, count_per_operation(row, &contender.name)?);
         }

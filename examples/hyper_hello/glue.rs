@@ -1,5 +1,6 @@
 //! hyper's I/O and timer traits, for punctual's types.
 
+use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,6 +10,11 @@ use futures_lite::{AsyncRead, AsyncWrite};
 use hyper::rt;
 use punctual::task::{self, TcpStream};
 
+thread_local! {
+    /// hyper's buffer is uninitialised. Copying what arrives costs less than zeroing all of it.
+    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; 64 << 10]);
+}
+
 pub(crate) struct Io(pub(crate) TcpStream);
 
 impl rt::Read for Io {
@@ -17,10 +23,12 @@ impl rt::Read for Io {
         task: &mut Context<'_>,
         mut cursor: rt::ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let len = ready!(Pin::new(&mut self.0).poll_read(task, cursor.initialize_unfilled()))?;
-        // SAFETY: all that was unfilled has just been initialised, and a read fills no more than that.
-        unsafe { cursor.advance(len) };
-        Poll::Ready(Ok(()))
+        SCRATCH.with_borrow_mut(|scratch| {
+            let room = scratch.len().min(cursor.remaining());
+            let len = ready!(Pin::new(&mut self.0).poll_read(task, &mut scratch[..room]))?;
+            cursor.put_slice(&scratch[..len]);
+            Poll::Ready(Ok(()))
+        })
     }
 }
 

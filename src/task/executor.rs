@@ -20,6 +20,9 @@ use crate::{Context, Handle, LocalHandle};
 /// Tasks that one wakes are polled straight after it, up to this many. The rest wait a turn.
 const CHAIN: usize = 128;
 
+/// What a timer or a watch polls as, so that the tasks it wakes join the chain.
+const NO_TASK: usize = usize::MAX;
+
 thread_local! {
     /// Those of the loops on this thread: nearly always one.
     static EXECUTORS: RefCell<Vec<Rc<Executor>>> = const { RefCell::new(Vec::new()) };
@@ -95,6 +98,18 @@ impl Wake for Header {
             _ = self.home.post(move |cx| Executor::of(cx).run(cx, index));
         }
     }
+}
+
+/// Calls `wake`, from a timer or a watch, and polls the tasks of this loop that it wakes at once.
+/// So they are no later than a callback.
+#[inline]
+pub(super) fn wake_now(cx: &mut Context, wake: impl FnOnce(&mut Context)) {
+    let Some(executor) = cx.storage().get::<Executor>() else { return wake(cx) };
+    executor.polling.set(Some(NO_TASK));
+    cx.contain(wake);
+    executor.polling.set(None);
+    let first = executor.chain.borrow_mut().pop_front();
+    first.inspect(|&index| executor.run(cx, index));
 }
 
 impl Executor {

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
 use super::sleep::Deadline;
-use super::{Sleep, scope, sleep, sleep_until, yield_now};
+use super::{Sleep, sleep, sleep_until, yield_now};
 use crate::timer::Grid;
 use crate::{MissedTicks, Precision};
 
@@ -53,8 +53,7 @@ impl Interval {
         if self.grid.period.is_zero() {
             yield_now().await;
         }
-        let (start, now) =
-            poll_fn(|task| scope::budgeted(task, |task| self.next.poll_due(task.waker()))).await;
+        let (start, now) = poll_fn(|task| self.next.poll_budgeted(task)).await;
         let tick = self.grid.late_by(now - start);
         self.next.set(Deadline::after(start, tick.next));
         IntervalTick { due: start + tick.due, missed: tick.missed }

@@ -115,23 +115,23 @@ impl<T: Source + 'static> Async<T> {
         mut f: impl FnMut(&T) -> io::Result<R>,
         next_would_block: impl Fn(&R) -> bool,
     ) -> Poll<io::Result<R>> {
-        scope::budgeted(task, |task| {
-            loop {
-                let events = ready!(self.readiness.poll(&self.io, direction, seat, task.waker()))?;
-                match f(&self.io) {
-                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                        self.readiness.block(direction, Some(events))
+        loop {
+            let events = ready!(self.readiness.poll(&self.io, direction, seat, task.waker()))?;
+            ready!(scope::poll_budget(task));
+            match f(&self.io) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.readiness.block(direction, Some(events))
+                }
+                result => {
+                    if result.as_ref().is_ok_and(&next_would_block) {
+                        self.readiness.block(direction, Some(events));
                     }
-                    result => {
-                        if result.as_ref().is_ok_and(&next_would_block) {
-                            self.readiness.block(direction, Some(events));
-                        }
-                        return Poll::Ready(result);
-                    }
+                    scope::spend();
+                    return Poll::Ready(result);
                 }
             }
-        })
+        }
     }
 }
 

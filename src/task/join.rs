@@ -5,18 +5,16 @@ use std::error::Error;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll, ready};
-use std::{fmt, io};
-
-use futures_channel::oneshot;
+use std::task::{Context, Poll, Waker, ready};
+use std::{fmt, io, mem};
 
 use super::executor::Header;
 use super::scope;
-use crate::Closed;
+use crate::{Closed, lock};
 
 /// Awaits a spawned future, from any runtime. Dropping it lets the future run on.
 pub struct JoinHandle<T> {
-    result: oneshot::Receiver<Result<T, Panic>>,
+    outcome: Arc<Mutex<Outcome<T>>>,
     header: Arc<Header>,
 }
 
@@ -35,26 +33,53 @@ pub enum JoinError {
 /// What a future panicked with. It displays as the panic's message.
 pub struct Panic(Mutex<Box<dyn Any + Send>>);
 
+/// A general one-shot channel takes twice the locked instructions, a fifth of a spawn's cost.
+enum Outcome<T> {
+    Pending(Option<Waker>),
+    /// `None` if the future was dropped unfinished.
+    Over(Option<Result<T, Panic>>),
+}
+
 /// The other end of a [`JoinHandle`].
-pub(super) struct Completer<T>(oneshot::Sender<Result<T, Panic>>);
+pub(super) struct Completer<T>(Option<Arc<Mutex<Outcome<T>>>>);
 
 pin_project_lite::pin_project! {
     /// The fields drop in order, so the future is gone before its handle hears anything.
     pub(super) struct Spawned<F: Future> {
         #[pin]
         future: Option<F>,
-        completer: Option<Completer<F::Output>>,
+        completer: Completer<F::Output>,
     }
 }
 
 pub(super) fn pair<T>(header: &Arc<Header>) -> (Completer<T>, JoinHandle<T>) {
-    let (sender, result) = oneshot::channel();
-    (Completer(sender), JoinHandle { result, header: Arc::clone(header) })
+    let outcome = Arc::new(Mutex::new(Outcome::Pending(None)));
+    (Completer(Some(Arc::clone(&outcome))), JoinHandle { outcome, header: Arc::clone(header) })
 }
 
 impl<T> Completer<T> {
     pub(super) fn wrap<F: Future<Output = T>>(self, future: F) -> Spawned<F> {
-        Spawned { future: Some(future), completer: Some(self) }
+        Spawned { future: Some(future), completer: self }
+    }
+
+    /// Hands the result back if there is no handle to take it.
+    fn complete(&mut self, result: Option<Result<T, Panic>>) -> Option<Result<T, Panic>> {
+        let outcome = self.0.take()?;
+        let before = mem::replace(&mut *lock(&outcome), Outcome::Over(result));
+        let unclaimed = Arc::into_inner(outcome);
+        if let Outcome::Pending(Some(waker)) = before {
+            waker.wake();
+        }
+        match unclaimed?.into_inner() {
+            Ok(Outcome::Over(result)) => result,
+            _ => None,
+        }
+    }
+}
+
+impl<T> Drop for Completer<T> {
+    fn drop(&mut self) {
+        self.complete(None);
     }
 }
 
@@ -70,7 +95,7 @@ impl<F: Future> Future for Spawned<F> {
         };
         this.future.set(None);
         // With no handle to take it, a panic is the loop's to deal with.
-        if let Some(Err(Err(panic))) = this.completer.take().map(|it| it.0.send(result)) {
+        if let Some(Err(panic)) = this.completer.complete(Some(result)) {
             panic.resume();
         }
         Poll::Ready(())
@@ -87,13 +112,22 @@ impl<T> JoinHandle<T> {
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
-    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        scope::budgeted(task, |task| Pin::new(&mut self.result).poll(task)).map(|received| {
-            match received {
-                Ok(result) => result.map_err(JoinError::Panicked),
-                Err(_) if self.header.is_aborted() => Err(JoinError::Aborted),
-                Err(_) => Err(JoinError::Closed),
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        ready!(scope::poll_budget(task));
+        let mut outcome = lock(&self.outcome);
+        let result = match &mut *outcome {
+            Outcome::Over(result) => result.take(),
+            Outcome::Pending(waker) => {
+                let replaced = waker.replace(task.waker().clone());
+                drop((outcome, replaced));
+                return Poll::Pending;
             }
+        };
+        scope::spend();
+        Poll::Ready(match result {
+            Some(result) => result.map_err(JoinError::Panicked),
+            None if self.header.is_aborted() => Err(JoinError::Aborted),
+            None => Err(JoinError::Closed),
         })
     }
 }
@@ -107,7 +141,7 @@ impl Panic {
 
 impl fmt::Display for Panic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = crate::panic_message(&**crate::lock(&self.0)).map(str::to_owned);
+        let message = crate::panic_message(&**lock(&self.0)).map(str::to_owned);
         f.write_str(message.as_deref().unwrap_or("no message"))
     }
 }

@@ -1,6 +1,6 @@
 //! async/await on a loop, and a bridge to other runtimes.
 //!
-//! Futures run as the loop's deferred work, so they mix freely with callbacks. A loop that spawns
+//! Futures are polled from the loop's callbacks, so they mix freely with callbacks. A loop that spawns
 //! none pays nothing for this module.
 //!
 //! ```

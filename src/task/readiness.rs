@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 
 use slab::Slab;
 
-use super::scope;
+use super::{executor, scope};
 use crate::{Context, Event, Handle, Interest, Source, WatchId, lock};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +124,9 @@ impl Readiness {
     fn watch<T: Source + 'static>(self: &Arc<Self>, io: &Arc<T>) -> io::Result<()> {
         let watched = scope::try_with_context(|cx| {
             let watching = Watching(Arc::clone(self));
-            let on_event = move |cx: &mut Context, _: &Arc<T>, event| watching.on_event(cx, event);
+            let on_event = move |cx: &mut Context, _: &Arc<T>, event| {
+                executor::wake_now(cx, |cx| watching.on_event(cx, event))
+            };
             let interest = lock(&self.0).interest();
             let watch = cx.watch(Arc::clone(io), interest, on_event)?;
             let mut state = lock(&self.0);

@@ -81,19 +81,22 @@ pub(super) fn lend<R>(cx: &mut Context, f: impl FnOnce() -> R) -> R {
     CONTEXT.set(cx, f)
 }
 
-/// Polls an operation, unless the task has had its share of the turn or a timer is due. A poll's
-/// first operation always goes ahead, so the task advances.
+/// Gives way if the task has had its share of the turn, or a timer is due. A poll's first two
+/// operations always go ahead: a read and its reply take no longer than a callback does.
+///
+/// This reads the clock, so ask it only for an operation that looks able to complete.
 #[inline]
-pub(super) fn budgeted<T>(
-    task: &mut task::Context<'_>,
-    operation: impl FnOnce(&mut task::Context<'_>) -> Poll<T>,
-) -> Poll<T> {
+pub(super) fn poll_budget(task: &task::Context<'_>) -> Poll<()> {
     let spent = SPENT.get();
-    if spent > 0 && try_with_context(|cx| spent >= BUDGET || cx.is_timer_due()) == Some(true) {
+    if spent >= 2 && try_with_context(|cx| spent >= BUDGET || cx.is_timer_due()) == Some(true) {
         task.waker().wake_by_ref();
         return Poll::Pending;
     }
-    let polled = operation(task);
-    SPENT.set(spent.saturating_add(polled.is_ready().into()));
-    polled
+    Poll::Ready(())
+}
+
+/// Counts an operation that has completed.
+#[inline]
+pub(super) fn spend() {
+    SPENT.set(SPENT.get().saturating_add(1));
 }

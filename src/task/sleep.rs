@@ -1,9 +1,10 @@
 //! Waiting for a time, on the loop's own timers.
 
 use std::pin::Pin;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
+use super::executor;
 use super::scope::{self, with_context};
 use crate::{Handle, Precision, TimerId};
 
@@ -78,6 +79,14 @@ impl Sleep {
         });
     }
 
+    /// Like `poll_due`, but completing counts against the task's budget.
+    pub(super) fn poll_budgeted(&mut self, task: &task::Context<'_>) -> Poll<(Instant, Instant)> {
+        let due = ready!(self.poll_due(task.waker()));
+        ready!(scope::poll_budget(task));
+        scope::spend();
+        Poll::Ready(due)
+    }
+
     /// Returns the deadline and the time now. It spends none of the task's budget.
     pub(super) fn poll_due(&mut self, waker: &Waker) -> Poll<(Instant, Instant)> {
         let now = with_context(|cx| cx.now());
@@ -94,7 +103,7 @@ impl Sleep {
                 if let Some(precision) = self.precision {
                     timer = timer.precision(precision);
                 }
-                let timer = timer.at(when, move |_| woken.wake());
+                let timer = timer.at(when, move |cx| executor::wake_now(cx, |_| woken.wake()));
                 Armed { home: cx.handle(), timer, waker: waker.clone() }
             }));
         }
@@ -106,7 +115,7 @@ impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<()> {
-        scope::budgeted(task, |task| self.poll_due(task.waker()).map(drop))
+        self.poll_budgeted(task).map(drop)
     }
 }
 

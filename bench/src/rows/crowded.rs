@@ -10,7 +10,7 @@ use super::lateness::Chain;
 use crate::measure::{quantile, thread_cpu};
 use crate::peers::{self, Scenario};
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, target};
+use crate::row::{Margin, Row, Sample, contender, target};
 
 const SPREAD: Duration = Duration::from_secs(10);
 /// Time enough to arm them all before the first is due.
@@ -22,7 +22,7 @@ pub fn row() -> Row {
     Row {
         name: "crowded",
         size: 1_000_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![contender("punctual", punctual)],
         targets: |row, results| {
             let p90 = |row| results.median(row, "punctual", "p90 µs");

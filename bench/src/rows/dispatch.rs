@@ -12,7 +12,7 @@ use anyhow::Result;
 use crate::measure::{Core, Stopwatch, pin_to};
 use crate::peers::{self, Driver, Scenario};
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 const PAIRS: usize = 1_000;
 const TRAVELLERS: usize = 100;
@@ -22,7 +22,7 @@ pub fn row() -> Row {
     Row {
         name: "dispatch",
         size: 60_000,
-        counted: true,
+        margin: Margin::Counted,
         contenders: drivers
             .map(|(name, drive)| contender(name, move |events| run(drive, events)))
             .collect(),

@@ -10,7 +10,7 @@ use crate::load::{Load, Message};
 use crate::measure::{Core, pin_to, process_cpu, resident_bytes};
 use crate::peers::echo::{FRUGAL_TOKIO, SERVERS, Serve};
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 pub const CPU: &str = "CPU ns a round trip";
 
@@ -21,7 +21,7 @@ pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
     Row {
         name,
         size: if bytes > 1_000 { 12_000 } else { 20_000 },
-        counted: true,
+        margin: Margin::Counted,
         contenders: contenders.collect(),
         targets: |row, results| {
             let against = |(peer, most)| {
@@ -45,7 +45,7 @@ pub fn idle_connections() -> Row {
     Row {
         name: "connections",
         size: 9_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: contenders.collect(),
         targets: |row, results| {
             vec![target(

@@ -13,7 +13,7 @@ use rustix::net::{MMsgHdr, SendAncillaryBuffer, SendFlags, sendmmsg};
 use crate::measure::{Core, pin_to, thread_cpu};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtLeast;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 pub const PACKET: usize = 1_200;
 const RECEIVERS: usize = 200;
@@ -23,7 +23,7 @@ pub fn row(name: &'static str, burst: usize) -> Row {
     Row {
         name,
         size: 192_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender("punctual", move |packets| punctual(packets, burst)),
             contender("bare sendmmsg", move |packets| bare(packets, burst)),

@@ -9,15 +9,15 @@ use super::lateness::{Chain, LINKS};
 use crate::measure::{Core, Stopwatch, pin_to};
 use crate::peers::{self, Scenario, chain_of_sleeps, tokio_runtime};
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::{Contender, Row, contender, sample, target};
+use crate::row::{Contender, Margin, Row, contender, sample, target};
 
 const LATE: &str = "p50 µs";
 
 pub fn sleep() -> Row {
     Row {
         name: "sleep",
-        size: LINKS,
-        counted: false,
+        size: LINKS / 5,
+        margin: Margin::Close,
         contenders: vec![
             on_a_chain("punctual callback", |chain| peers::punctual(chain, Precision::Standard)),
             on_a_chain("punctual sleep", |chain| sleep_on_a_loop(&chain, Precision::Standard)),
@@ -39,8 +39,8 @@ pub fn sleep() -> Row {
         ],
         targets: |row, results| {
             let extra = |kind: &str| {
-                let late = |how| results.median(row, &format!("{kind} {how}"), LATE);
-                late("sleep") - late("callback")
+                let names = [&*format!("{kind} sleep"), &format!("{kind} callback")];
+                results.compare(row, names, LATE, |sleep, callback| sleep - callback)
             };
             let bridged = results.ratio(row, ["tokio", "punctual sleep in tokio"], LATE);
             vec![
@@ -68,8 +68,8 @@ fn sleep_on_a_loop(chain: &Chain, precision: Precision) -> Result<()> {
 pub fn spawn() -> Row {
     Row {
         name: "tasks",
-        size: 1_000_000,
-        counted: false,
+        size: 300_000,
+        margin: Margin::Close,
         contenders: vec![
             contender("punctual", |count| {
                 EventLoop::new()?.block_on(spawn_and_wake::<Punctual>(count))?

@@ -17,14 +17,14 @@ use crate::load::Message;
 use crate::peers::echo::{Serve, accept_each};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtMost;
-use crate::row::{Row, contender, target};
+use crate::row::{Margin, Row, contender, target};
 
 pub fn row() -> Row {
     let servers: [(&str, Serve); 2] = [("punctual", punctual), ("tokio", tokio)];
     Row {
         name: "hyper",
         size: 20_000,
-        counted: true,
+        margin: Margin::Counted,
         contenders: servers
             .map(|(name, serve)| {
                 contender(name, move |count| cpu_each(serve, 100, Message::Get, count))

@@ -14,7 +14,7 @@ use super::dispatch::socket_pairs;
 use crate::measure::{Core, Stopwatch, pin_to, quantile, work_until};
 use crate::peers::{self, Scenario};
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::{Contender, Row, Sample, contender, sample, target};
+use crate::row::{Contender, Margin, Row, Sample, contender, sample, target};
 
 pub const LINKS: usize = 1_500;
 const BUSY_SOCKETS: usize = 200;
@@ -25,7 +25,7 @@ pub fn idle() -> Row {
     Row {
         name: "idle",
         size: LINKS,
-        counted: false,
+        margin: Margin::Wide,
         contenders: contenders(0),
         targets: |row, results| {
             let early = |name| results.worst(row, name, "early %");
@@ -55,7 +55,7 @@ pub fn busy() -> Row {
     Row {
         name: "busy",
         size: LINKS,
-        counted: false,
+        margin: Margin::Wide,
         contenders: contenders(BUSY_SOCKETS),
         targets: |row, results| {
             let (ours, best) = (

@@ -16,7 +16,7 @@ use super::fan_out::{PACKET, receivers};
 use crate::measure::{Core, Stopwatch, pin_to, quantile};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 const GAP: Duration = Duration::from_micros(100);
 /// The gap at 1 Mbit/s.
@@ -27,7 +27,7 @@ pub fn one_flow() -> Row {
     Row {
         name: "pacing",
         size: 100_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender("punctual", |packets| {
                 measure(1, packets, GAP, |to| punctual(to, packets, GAP, Precision::Exact))
@@ -53,7 +53,7 @@ pub fn many_flows() -> Row {
     Row {
         name: "flows",
         size: 500,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![contender("punctual", run)],
         targets: |row, results| {
             vec![target(

@@ -9,7 +9,7 @@ use punctual::EventLoop;
 use crate::measure::{Core, Stopwatch, pin_to};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtLeast;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 type Boxed = Box<dyn FnOnce() + Send>;
 
@@ -21,7 +21,7 @@ pub fn row() -> Row {
     Row {
         name: "post",
         size: 3_000_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender("punctual", punctual),
             contender("tokio", tokio),

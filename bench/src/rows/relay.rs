@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::measure::resident_bytes_of;
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 const WARM_UP: Duration = Duration::from_secs(2);
 const WATCHED: Duration = Duration::from_secs(4);
@@ -19,7 +19,7 @@ pub fn row() -> Row {
     Row {
         name: "relay",
         size: 1_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender(NAMES[1], |viewers| measure(viewers / 10)),
             contender(NAMES[0], measure),

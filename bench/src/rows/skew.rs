@@ -15,7 +15,7 @@ use crate::load::{Load, Message};
 use crate::measure::work_until;
 use crate::peers::echo::accept_each;
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 /// Together these take 80% of one core.
 const CONNECTIONS: usize = 16;
@@ -31,7 +31,7 @@ pub fn row() -> Row {
     Row {
         name: "skew",
         size: ((SETTLED + WATCHED).as_millis() / EVERY.as_millis()) as usize,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![contender("punctual", punctual), contender("tokio", tokio)],
         targets: |row, results| {
             vec![target(

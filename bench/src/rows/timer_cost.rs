@@ -11,13 +11,13 @@ use tokio::time::Sleep;
 use crate::measure::{Core, Stopwatch, pin_to, resident_bytes};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 pub fn row() -> Row {
     Row {
         name: "timers",
         size: 1_000_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender("punctual", |count| measure(EventLoop::new()?, count)),
             contender("punctual, a tenth as many", |count| measure(EventLoop::new()?, count / 10)),

@@ -12,13 +12,13 @@ use crate::measure::{Core, Stopwatch, pin_to};
 use crate::peers::bare::Epoll;
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtMost;
-use crate::row::{Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 pub fn row() -> Row {
     Row {
         name: "wake",
         size: 40_000,
-        counted: false,
+        margin: Margin::Wide,
         contenders: vec![
             contender("punctual", punctual),
             contender("bare", bare),
