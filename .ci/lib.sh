@@ -16,3 +16,21 @@ need_packages() {
         DEBIAN_FRONTEND=noninteractive step apt-get install -y -qq --no-install-recommends "${missing[@]}"
     fi
 }
+
+tools=$PWD/target/tools
+
+# Installs a conda-forge package under $tools.
+need_conda() {
+    [[ -d $tools/$1 ]] || step micromamba create -y -q -p "$tools/$1" -c conda-forge --no-deps "$1${2:+=$2}"
+}
+
+# Lets cargo's -Zbuild-std work on a stable toolchain.
+need_std_source() {
+    local root
+    root=$(rustc --print sysroot)
+    if [[ ! -d $root/lib/rustlib/src/rust/library ]]; then
+        need_conda rust-src "$(rustc --version | cut -d' ' -f2)"
+        root=$tools/rust-src
+    fi
+    export RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$root/lib/rustlib/src/rust/library
+}

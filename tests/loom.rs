@@ -1,4 +1,5 @@
 //! Posting, waking and closing under every interleaving, on the real queue's code.
+#![cfg(target_os = "linux")]
 
 #[allow(dead_code, reason = "the model does not use all of it")]
 #[path = "../src/event_loop/queue.rs"]

@@ -36,6 +36,9 @@ impl Address {
     pub(super) fn to_system(&self) -> io::Result<SockAddr> {
         match self {
             Address::Ip(address) => Ok((*address).into()),
+            Address::Unix(_) if cfg!(not(unix)) => {
+                Err(io::Error::new(io::ErrorKind::Unsupported, "this system has no Unix sockets"))
+            }
             Address::Unix(path) => SockAddr::unix(path.clone().unwrap_or_default()),
         }
     }

@@ -6,7 +6,7 @@ use std::net::ToSocketAddrs;
 use socket2::{Domain, Socket, Type};
 
 use super::{Address, explain};
-use crate::sys::stream;
+use crate::sys::{self, stream};
 
 /// The system lowers this to its own maximum.
 const BACKLOG: i32 = 65_535;
@@ -20,6 +20,9 @@ pub(crate) fn bind_any(
     let mut last = io::Error::new(io::ErrorKind::InvalidInput, "there is no address to bind");
     for address in addresses.to_socket_addrs()? {
         let bound = Socket::new(Domain::for_address(address), kind, None).and_then(|socket| {
+            if address.is_ipv6() {
+                sys::allow_ipv4_too(&socket);
+            }
             set_options(&socket)?;
             socket.bind(&address.into()).map(|()| socket)
         });

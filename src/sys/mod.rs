@@ -16,58 +16,36 @@
 //! - `event(index)`: the [`Token`] and [`Readiness`] of a collected event. The caller filters
 //!   them, so a backend may report more than was asked for.
 //!
-//! And [`affinity`], whose calls fail with `Unsupported` where threads cannot be pinned.
+//! And `datagram`, as `socket/datagram.rs` describes. There are two backends: `linux`, and
+//! `portable` for every other system, or for Linux with `--cfg punctual_portable`.
+//!
+//! The calls of [`affinity`] fail with `Unsupported` where threads cannot be pinned.
 
-#[cfg(feature = "net")]
-pub(crate) mod datagram;
+#[cfg_attr(not(target_os = "linux"), path = "no_affinity.rs")]
+pub(crate) mod affinity;
+#[cfg_attr(all(target_os = "linux", not(punctual_portable)), path = "linux/mod.rs")]
+#[cfg_attr(any(not(target_os = "linux"), punctual_portable), path = "portable/mod.rs")]
+mod backend;
 mod interest;
-mod linux;
 #[cfg(feature = "net")]
-pub(crate) mod stream;
+mod socket;
+mod source;
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+pub(crate) use backend::{Poller, Waker};
 pub use interest::Interest;
 pub(crate) use interest::{Readiness, Trigger};
-pub(crate) use linux::{Poller, Waker, affinity};
-
-/// Anything that a loop can watch: every type that is `AsFd`, or on Windows `AsSocket`.
-pub trait Source: AsFd {}
-impl<T: AsFd> Source for T {}
-
-/// Makes a struct a [`Source`], through one of its fields.
 #[cfg(feature = "net")]
-macro_rules! source_is_field {
-    ($type:ty, $field:ident) => {
-        #[cfg(unix)]
-        impl std::os::fd::AsFd for $type {
-            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
-                self.$field.as_fd()
-            }
-        }
-
-        #[cfg(windows)]
-        impl std::os::windows::io::AsSocket for $type {
-            fn as_socket(&self) -> std::os::windows::io::BorrowedSocket<'_> {
-                self.$field.as_socket()
-            }
-        }
-    };
-}
+pub(crate) use socket::{allow_ipv4_too, datagram, stream};
+pub(crate) use source::RawSource;
+pub use source::Source;
 #[cfg(feature = "net")]
-pub(crate) use source_is_field;
+pub(crate) use source::source_is_field;
 
-/// The system's number for an open [`Source`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct RawSource(std::os::fd::RawFd);
-
-impl RawSource {
-    pub(crate) fn of(source: &impl Source) -> RawSource {
-        RawSource(source.as_fd().as_raw_fd())
-    }
-}
+/// No timer can run while the system gathers events, so a batch is kept short. The ready sources
+/// are served in rotation, so those left out come first in the next batch.
+const MAX_EVENTS: usize = 256;
 
 /// The caller's name for a source, handed back with its events. Its low half is never all ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +59,8 @@ pub(crate) enum Wait {
     Forever,
 }
 
-/// Turns the -1 of a failed C call into the error in `errno`.
-fn check<T: From<i8> + PartialEq>(result: T) -> io::Result<T> {
-    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+/// Turns the -1 of a failed C call into the system's error.
+#[cfg(any(target_os = "linux", feature = "net"))]
+fn check<T: From<i8> + PartialEq>(result: T) -> std::io::Result<T> {
+    if result == T::from(-1) { Err(std::io::Error::last_os_error()) } else { Ok(result) }
 }

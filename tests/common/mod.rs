@@ -74,11 +74,23 @@ pub fn block(handle: &Handle) -> mpsc::Sender<()> {
     release
 }
 
+#[cfg(unix)]
 pub type Stream = std::os::unix::net::UnixStream;
+#[cfg(windows)]
+pub type Stream = std::net::TcpStream;
 
 /// Two connected, non-blocking streams.
 pub fn pair() -> (Stream, Stream) {
+    #[cfg(unix)]
     let (near, far) = Stream::pair().unwrap();
+    #[cfg(windows)]
+    let (near, far) = {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let far = Stream::connect(listener.local_addr().unwrap()).unwrap();
+        let near = listener.accept().unwrap().0;
+        near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+        (near, far)
+    };
     near.set_nonblocking(true).unwrap();
     far.set_nonblocking(true).unwrap();
     (near, far)

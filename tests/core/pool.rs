@@ -131,3 +131,10 @@ mod pinning {
         assert_eq!(cpus_of(&pinned), [[cpus()[0]]]);
     }
 }
+
+#[cfg(not(target_os = "linux"))]
+#[test]
+fn pinning_is_refused_where_it_is_not_supported() {
+    let refused = Pool::builder().pinned().build().unwrap_err();
+    assert_eq!(refused.kind(), std::io::ErrorKind::Unsupported);
+}

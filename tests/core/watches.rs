@@ -61,6 +61,20 @@ fn a_level_watch_fires_every_turn_while_ready() {
     assert_eq!(events.len(), 3);
 }
 
+#[cfg(any(windows, polling_test_poll_backend))]
+#[test]
+fn edge_triggering_is_refused_where_the_system_has_none() {
+    let (mut event_loop, (near, _far)) = (virtual_loop(), ready_pair());
+    let refused = event_loop.try_watch(near, Interest::READ.edge(), |_, _, _| ()).unwrap_err();
+    assert_eq!(refused.error.kind(), ErrorKind::Unsupported);
+
+    let (id, events) = count_events(&mut event_loop, refused.io, Interest::READ);
+    let refused = event_loop.modify(id, Interest::READ.edge()).unwrap_err();
+    turns(&mut event_loop, 2);
+    assert_eq!((refused.kind(), events.len()), (ErrorKind::Unsupported, 2));
+}
+
+#[cfg(not(any(windows, polling_test_poll_backend)))]
 #[test]
 fn an_edge_watch_fires_for_each_arrival_and_each_modify() {
     let (mut event_loop, (near, mut far)) = (virtual_loop(), ready_pair());
@@ -73,6 +87,20 @@ fn an_edge_watch_fires_for_each_arrival_and_each_modify() {
     event_loop.modify(id, Interest::READ.edge()).unwrap();
     turns(&mut event_loop, 3);
     assert_eq!(events.len(), 3);
+    event_loop.modify(id, Interest::READ).unwrap();
+    turns(&mut event_loop, 3);
+    assert_eq!(events.len(), 6);
+}
+
+#[test]
+fn a_one_shot_watch_that_has_fired_takes_no_turns_even_after_a_hang_up() {
+    let (mut event_loop, (near, far)) = (real_loop(), ready_pair());
+    let (_, events) =
+        count_events(&mut event_loop, near, (Interest::READ | Interest::WRITE).oneshot());
+    drop(far);
+    run_for(&mut event_loop, 20 * MS);
+    assert_eq!(events.len(), 1);
+    assert!(event_loop.handle().stats().turns <= 2);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Which system calls the Linux backend makes, and what it does when they fail.
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", not(punctual_portable)))]
 #![allow(dead_code, reason = "which helpers are used depends on the features")]
 
 #[path = "../common/mod.rs"]

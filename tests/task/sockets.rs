@@ -1,10 +1,7 @@
 use std::io::{self, ErrorKind};
-use std::sync::Arc;
 
 use futures_lite::future::{poll_fn, zip};
 use futures_lite::{AsyncReadExt, AsyncWriteExt, FutureExt};
-use futures_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
-use futures_rustls::{TlsAcceptor, TlsConnector};
 use punctual::task::{self, TcpListener, TcpStream, UdpSocket};
 
 use crate::common::*;
@@ -89,8 +86,14 @@ fn udp_sends_datagrams_and_is_a_reader_and_writer_once_connected() -> io::Result
     })?
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn tls_works_through_futures_rustls() -> Result<(), Box<dyn std::error::Error>> {
+    use std::sync::Arc;
+
+    use futures_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+    use futures_rustls::{TlsAcceptor, TlsConnector};
+
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
     let (certificate, key) =
         (made.cert.der().clone(), made.signing_key.serialize_der().try_into()?);

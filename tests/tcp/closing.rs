@@ -1,4 +1,4 @@
-use std::io::{ErrorKind, Read, Write};
+use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -36,7 +36,8 @@ fn a_peer_that_never_closes_does_not_keep_the_socket() {
     rig.conn(|conn| conn.close());
     rig.until_closed();
     assert_eq!(rig.server.connections(), 1);
-    run_for(&mut rig.event_loop, 3 * SECOND);
+    let knows_what_is_unsent = !cfg!(any(windows, target_os = "openbsd", target_os = "dragonfly"));
+    run_for(&mut rig.event_loop, if knows_what_is_unsent { 3 * SECOND } else { 31 * SECOND });
     assert_eq!(rig.server.connections(), 0);
 }
 
@@ -48,7 +49,7 @@ fn an_abort_resets_the_peer() {
         conn.close();
     });
     assert_eq!(rig.until_closed(), ["open", "close Aborted"]);
-    assert_eq!(rig.peer.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_reset(&rig.peer);
 }
 
 #[test]
@@ -57,6 +58,10 @@ fn a_peer_that_resets_at_once_still_has_its_address() {
     let seen = peers.clone();
     let probe = Probe::new().open(move |conn| seen.push(conn.peer_addr().as_ip()));
     let peer = connect(&listen().serve_local(&mut event_loop, probe.maker()).unwrap());
+    // Other systems may withdraw a connection that is reset before it is accepted.
+    if cfg!(not(target_os = "linux")) {
+        run_until(&mut event_loop, || probe.count("open") == 1);
+    }
     let address = peer.local_addr().unwrap();
     SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
     thread::sleep(MS);
@@ -65,7 +70,7 @@ fn a_peer_that_resets_at_once_still_has_its_address() {
     run_until(&mut event_loop, || probe.count("close") == 1);
 
     assert_eq!(peers.entries(), [Some(address)]);
-    assert_eq!(probe.events.entries(), ["open", "close Error"]);
+    assert_eq!(probe.count("close Error"), system_can_reset().into());
 }
 
 #[test]
@@ -141,10 +146,7 @@ fn a_send_that_is_cut_short_ends_in_a_reset() {
     let mut rig = Rig::new(listen_narrow().send_limit(1_000), Probe::new());
     assert!(!rig.conn(|conn| conn.send(&pattern(LOTS))));
     rig.until_closed();
-    assert_eq!(
-        rig.peer.read_to_end(&mut Vec::new()).unwrap_err().kind(),
-        ErrorKind::ConnectionReset
-    );
+    assert_reset(&rig.peer);
 }
 
 #[cfg(target_os = "linux")]

@@ -149,6 +149,25 @@ pub(crate) fn read_all(mut stream: impl Read) -> Vec<u8> {
     bytes
 }
 
+/// Whether a plain socket can reset its peer here. Wine ends the stream in order instead.
+pub(crate) fn system_can_reset() -> bool {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let accepted = socket2::Socket::from(listener.accept().unwrap().0);
+    accepted.set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    drop(accepted);
+    let can = peer.read(&mut [0]).is_err();
+    assert!(can || cfg!(windows));
+    can
+}
+
+/// Reads to the end, which must be a reset.
+#[track_caller]
+pub(crate) fn assert_reset(mut peer: &TcpStream) {
+    let end = peer.read_to_end(&mut Vec::new()).err().map(|error| error.kind());
+    assert_eq!(end, system_can_reset().then_some(ErrorKind::ConnectionReset));
+}
+
 /// Bytes in which any slip shows.
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
@@ -196,12 +215,13 @@ impl Rig {
         self.probe.events.entries()
     }
 
-    /// Runs while the peer reads `len` bytes, or to the end.
+    /// Runs while the peer reads `len` bytes, or to the end. No virtual time passes.
     #[track_caller]
     pub(crate) fn peer_reads(&mut self, len: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.peer.set_nonblocking(true).unwrap();
-        run_until(&mut self.event_loop, || {
+        wait_until(|| {
+            turns(&mut self.event_loop, 2);
             match (&self.peer).take((len - bytes.len()) as u64).read_to_end(&mut bytes) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => false,
                 result => result.map(|_| true).unwrap(),

@@ -82,3 +82,12 @@ fn claiming_more_than_was_offered_is_the_sessions_panic() {
     rig.peer.write_all(b"x").unwrap();
     assert_eq!(rig.until_closed(), ["open", "close Panicked"]);
 }
+
+#[test]
+fn urgent_data_is_passed_over_and_does_not_make_the_loop_spin() {
+    let mut rig = Rig::new(listen(), Probe::new());
+    socket2::SockRef::from(&rig.peer).send_out_of_band(b"!").unwrap();
+    assert!(rig.turns_at_rest() < 10);
+    rig.peer.write_all(b"after").unwrap();
+    rig.until(|probe| probe.received() == b"after");
+}

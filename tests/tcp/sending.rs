@@ -82,13 +82,13 @@ fn after_our_half_close_the_queue_is_sent_and_reading_goes_on() {
 #[test]
 fn a_peer_that_stops_reading_is_closed_at_the_send_timeout() {
     let mut rig = Rig::on(virtual_loop(), listen_narrow().send_timeout(10 * SECOND), Probe::new());
+    socket2::SockRef::from(&rig.peer).set_recv_buffer_size(64 << 10).unwrap();
     let data = pattern(LOTS);
     rig.conn(|conn| conn.send(&data));
     for _ in 0..3 {
         run_for(&mut rig.event_loop, 9 * SECOND);
         let queued = rig.conn(|conn| conn.queued_bytes());
-        std::io::Read::read_exact(&mut rig.peer, &mut [0; 100_000]).unwrap();
-        rig.peer_reads(300_000);
+        rig.peer_reads(700_000);
         assert!(rig.conn(|conn| conn.queued_bytes()) < queued);
     }
     // The system may take a little more, once or twice.

@@ -117,8 +117,7 @@ fn whatever_is_open_at_the_deadline_is_cut_off() {
         assert_eq!((rig.probe.count("close"), done.len()), (0, 0));
         run_for(&mut rig.event_loop, 2 * SECOND);
         assert_eq!((rig.probe.count("close Shutdown"), done.len()), (1, 1));
-        let cut = rig.peer.read_to_end(&mut Vec::new()).unwrap_err();
-        assert_eq!(cut.kind(), ErrorKind::ConnectionReset);
+        assert_reset(&rig.peer);
     }
 }
 

@@ -1,5 +1,4 @@
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 
 use punctual::net::{Bytes, UdpSocket};
 
@@ -147,6 +146,8 @@ fn a_panic_in_the_callback_costs_one_datagram() {
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::net::SocketAddr;
+
     use std::net::{Ipv4Addr, Ipv6Addr};
 
     use socket2::{Domain, SockRef, Socket, Type};
@@ -204,6 +205,7 @@ mod linux {
         assert_eq!(socket.stats().last_error, Some(ErrorKind::ConnectionRefused));
     }
 
+    #[cfg(not(punctual_portable))]
     #[test]
     fn what_the_system_had_no_room_for_is_counted() {
         let (mut event_loop, peer) = (real_loop(), Plain::new());
@@ -213,8 +215,10 @@ mod linux {
             .unwrap();
         record(&mut event_loop, &socket);
         (0..100).for_each(|_| peer.send(&[0; 1_000], socket.local_addr()));
-        run_until(&mut event_loop, || socket.stats().received + socket.stats().overflowed == 100);
-        assert!(socket.stats().overflowed > 0);
+        run_until(&mut event_loop, || {
+            socket.stats().received + socket.stats().overflowed.unwrap() == 100
+        });
+        assert!(socket.stats().overflowed.unwrap() > 0);
     }
 
     #[test]

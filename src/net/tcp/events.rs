@@ -1,6 +1,6 @@
 //! Reading, flushing, and calling the session.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::mem;
 
 use super::link::{Reading, Writing};
@@ -69,8 +69,10 @@ impl Connection<'_> {
     /// A paused session may be waiting for a drain that will not come, so it is closed at once.
     pub(super) fn fail_writing(&mut self, error: io::Error) {
         let mut state = self.link.state.borrow_mut();
-        let peer_has_gone =
-            matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
+        let peer_has_gone = matches!(
+            error.kind(),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted
+        );
         if !peer_has_gone || !state.takes_input() {
             drop(state);
             return self.end(CloseReason::Error(error));
@@ -96,7 +98,7 @@ impl Connection<'_> {
         if !self.link.state.borrow().interest().is_readable() {
             return;
         }
-        match (&self.link.socket).read(buffer) {
+        match stream::receive(&self.link.socket, buffer) {
             Ok(0) => self.reach_end(),
             Ok(len) => self.deliver(&buffer[..len]),
             Err(error) if is_transient(&error) => {}

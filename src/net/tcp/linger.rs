@@ -4,7 +4,6 @@
 //! has yet to read. So after its session has gone, the socket reads on until the peer closes too.
 
 use std::cell::OnceCell;
-use std::io::Read;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -44,7 +43,7 @@ pub(super) fn start(cx: &mut Context, socket: Socket, ticket: Option<Ticket>) {
         }
     });
     let watch = cx.watch(Rc::clone(&linger), Interest::READ, move |cx, linger, _| {
-        let read = (&linger.socket).read(&mut table.buffer.borrow_mut());
+        let read = stream::receive(&linger.socket, &mut table.buffer.borrow_mut());
         match read {
             Ok(1..) => _ = cx.reschedule(timer, linger.next_check(cx)),
             Err(error) if is_transient(&error) => {}

@@ -84,7 +84,7 @@ impl UdpBuilder {
 
     pub(super) fn open(&self, addresses: impl ToSocketAddrs) -> io::Result<Socket> {
         open::bind_any(addresses, Type::DGRAM, |socket| {
-            socket.set_reuse_address(self.reuse_address)
+            if self.reuse_address { datagram::allow_sharing(socket) } else { Ok(()) }
         })
     }
 

@@ -165,7 +165,7 @@ impl UdpServer {
     /// What has become of its datagrams so far, on all its loops.
     pub fn stats(&self) -> UdpStats {
         let drops = self.sockets.iter().filter_map(|socket| datagram::drops(&*socket.upgrade()?));
-        self.directory.counters.snapshot(drops.sum())
+        self.directory.counters.snapshot(drops.reduce(|sum, more| sum + more))
     }
 
     /// Has each loop stop receiving, close its sessions, and send what they queued. This returns at

@@ -135,7 +135,7 @@ impl UdpSocket {
 
     /// What has become of its datagrams so far.
     pub fn stats(&self) -> UdpStats {
-        self.0.counters.snapshot(datagram::drops(&self.0.socket).unwrap_or(0))
+        self.0.counters.snapshot(datagram::drops(&self.0.socket))
     }
 
     pub(super) fn system(&self) -> &Socket {

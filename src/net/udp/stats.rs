@@ -24,9 +24,9 @@ pub struct UdpStats {
     /// Received by a server and not delivered: it was at its session limit, or the session's loop
     /// was too far behind.
     pub refused: u64,
-    /// Dropped by the system before they could be received. Only Linux says; it counts datagrams
-    /// that it had merged as one.
-    pub overflowed: u64,
+    /// Dropped by the system before they could be received. Only Linux says, and only while the
+    /// socket is open. It counts datagrams that it had merged as one.
+    pub overflowed: Option<u64>,
     /// The kind of the latest error from sending or receiving.
     pub last_error: Option<io::ErrorKind>,
 }
@@ -59,7 +59,7 @@ impl Counters {
         *lock(&self.last_error) = Some(error.kind());
     }
 
-    pub(super) fn snapshot(&self, overflowed: u64) -> UdpStats {
+    pub(super) fn snapshot(&self, overflowed: Option<u64>) -> UdpStats {
         UdpStats {
             sent: self.sent.0.load(Relaxed),
             send_dropped: self.send_dropped.0.load(Relaxed),

@@ -9,28 +9,24 @@ use std::ptr;
 use libc::{c_int, mmsghdr};
 use socket2::{SockAddr, SockAddrStorage, Socket, Type};
 
-use super::control::{self, Incoming, Outgoing};
 use crate::sys::check;
 use crate::sys::datagram::{BUFFER, MAX_MESSAGES, Message, Received, Segmenting};
+use crate::sys::socket::control::{self, Incoming, Kind, Outgoing};
+use crate::sys::socket::os::set_option;
 
 /// Messages taken in one call. With GRO, each can hold up to 64 datagrams.
 const SLOTS: usize = 16;
 
-pub(crate) fn prepare(socket: &Socket) -> io::Result<Segmenting> {
-    let local = socket.local_addr()?;
-    if local.as_socket().is_some_and(|local| local.ip().is_unspecified()) {
-        // An IPv6 socket takes IPv4 traffic too, unless it is told not to.
-        set(socket, libc::IPPROTO_IP, libc::IP_PKTINFO, 1)?;
-        if local.is_ipv6() {
-            set(socket, libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
-        }
-    }
+const SEND_SEGMENTS: Kind = (libc::SOL_UDP, libc::UDP_SEGMENT);
+const RECEIVE_MERGED: Kind = (libc::SOL_UDP, libc::UDP_GRO);
+
+pub(crate) fn start_merging(socket: &Socket) -> Segmenting {
     // Without GRO, datagrams just come one by one.
-    _ = set(socket, libc::SOL_UDP, libc::UDP_GRO, 1);
-    Ok(match set(socket, libc::SOL_UDP, libc::UDP_SEGMENT, 0) {
+    _ = set_option(socket, RECEIVE_MERGED, 1);
+    match set_option(socket, SEND_SEGMENTS, 0) {
         Ok(()) => Segmenting::Available,
         Err(_) => Segmenting::Unavailable,
-    })
+    }
 }
 
 pub(crate) fn refuses_segments(error: &io::Error) -> bool {
@@ -95,14 +91,13 @@ impl Inbox {
             libc::recvmmsg(socket.as_raw_fd(), headers.as_mut_ptr(), SLOTS as _, 0, ptr::null_mut())
         })?;
 
-        for ((header, name), buffer) in
-            headers[..count as usize].iter().zip(names).zip(self.buffers.chunks(BUFFER))
-        {
-            // SAFETY: the kernel has just written this name, its length and its control messages.
-            let (from, (local, segment)) = unsafe {
-                (SockAddr::new(name, header.msg_hdr.msg_namelen), control::decode(&header.msg_hdr))
-            };
+        let slots = self.buffers.chunks(BUFFER).zip(names.into_iter().zip(&controls));
+        for (header, (buffer, (name, control))) in headers[..count as usize].iter().zip(slots) {
+            // SAFETY: the kernel has just written this name and its length.
+            let from = unsafe { SockAddr::new(name, header.msg_hdr.msg_namelen) };
             let Some(from) = from.as_socket() else { continue };
+            let control = &control.0[..header.msg_hdr.msg_controllen as _];
+            let (local, segment) = (control::reached(control), segment_size(control));
             let truncated = header.msg_hdr.msg_flags & libc::MSG_TRUNC != 0;
             let mut rest = &buffer[..header.msg_len as usize];
             // An empty datagram is a datagram too.
@@ -131,8 +126,11 @@ pub(crate) fn send(
         let own;
         (own, payloads) = payloads.split_at(message.datagrams);
         let (name, control) = extra.write((SocketAddr::into(message.to), Outgoing::EMPTY));
-        let control_len =
-            control.encode(message.from, (own.len() > 1).then(|| own[0].len() as u16));
+        let mut control_len = control.put_source(message.from);
+        if own.len() > 1 {
+            control_len =
+                control.put(control_len, SEND_SEGMENTS, &(own[0].len() as u16).to_ne_bytes());
+        }
         // SAFETY: a header is integers and pointers, so zero is valid.
         let header = &mut header.write(unsafe { mem::zeroed() }).msg_hdr;
         (header.msg_namelen, header.msg_name) = (name.len(), name.as_ptr().cast_mut().cast());
@@ -149,11 +147,8 @@ pub(crate) fn send(
     Ok(check(sent)? as usize)
 }
 
-fn set(socket: &Socket, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
-    let len = size_of_val(&value) as libc::socklen_t;
-    // SAFETY: `value` has the length given and outlives the call.
-    check(unsafe {
-        libc::setsockopt(socket.as_raw_fd(), level, name, ptr::from_ref(&value).cast(), len)
-    })?;
-    Ok(())
+/// The size of the datagrams that were merged, if they were.
+fn segment_size(control: &[u8]) -> Option<usize> {
+    let size = c_int::from_ne_bytes(*control::find(control, RECEIVE_MERGED)?.first_chunk()?);
+    usize::try_from(size).ok().filter(|&size| size > 0)
 }

@@ -1,9 +1,6 @@
 //! The Linux backend: epoll, a timerfd and an eventfd.
 
-pub(crate) mod affinity;
 mod alarm;
-#[cfg(feature = "net")]
-mod control;
 #[cfg(feature = "net")]
 pub(super) mod datagram;
 mod poller;

@@ -10,11 +10,7 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLONESHOT, EPOLLOUT, EPOLLRD
 
 use super::alarm::Alarm;
 use super::own;
-use crate::sys::{Interest, RawSource, Readiness, Token, Trigger, Wait, check};
-
-/// No timer can run while the kernel gathers events, so a batch is kept short. Epoll serves the
-/// ready descriptors in rotation, so those left out come first in the next batch.
-const MAX_EVENTS: usize = 256;
+use crate::sys::{Interest, MAX_EVENTS, RawSource, Readiness, Token, Trigger, Wait, check};
 
 const WAKER: Token = Token(u64::MAX);
 const ALARM: Token = Token(u32::MAX as u64);

@@ -1,7 +1,7 @@
 //! TCP for futures.
 
 use std::fmt;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::{self, Shutdown, SocketAddr, ToSocketAddrs};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -114,7 +114,7 @@ macro_rules! read_and_write {
     ($($stream:ty),*) => {$(
         impl AsyncRead for $stream {
             fn poll_read(self: Pin<&mut Self>, task: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-                self.0.poll_read_with(task, buffer, |mut io, buffer| io.read(buffer))
+                self.0.poll_read_with(task, buffer, |io, buffer| stream::receive(&SockRef::from(io), buffer))
             }
         }
 

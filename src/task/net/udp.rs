@@ -6,9 +6,10 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures_io::{AsyncRead, AsyncWrite};
-use socket2::Type;
+use socket2::{SockRef, Type};
 
 use crate::net::open;
+use crate::sys::datagram;
 use crate::task::Async;
 
 /// A UDP socket that makes one system call for each datagram. For batches, use
@@ -35,7 +36,7 @@ impl UdpSocket {
     ///
     /// The system's.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0.read_with(|socket| socket.recv_from(buffer)).await
+        self.0.read_with(|socket| datagram::receive_from(socket, buffer)).await
     }
 
     /// Sends a datagram, waiting for room if need be.
@@ -57,6 +58,7 @@ impl TryFrom<net::UdpSocket> for UdpSocket {
     type Error = io::Error;
 
     fn try_from(socket: net::UdpSocket) -> io::Result<UdpSocket> {
+        datagram::ignore_dead_peers(&SockRef::from(&socket))?;
         socket.set_nonblocking(true).map(|()| UdpSocket(Async::new(socket)))
     }
 }
@@ -70,10 +72,12 @@ impl AsyncRead for UdpSocket {
         if buffer.is_empty() {
             return Poll::Ready(Ok(0));
         }
-        self.0.poll_read_with(task, buffer, |socket, buffer| match socket.recv(buffer)? {
-            // If more are waiting, the next turn says so.
-            0 => Err(io::ErrorKind::WouldBlock.into()),
-            len => Ok(len),
+        self.0.poll_read_with(task, buffer, |socket, buffer| {
+            match datagram::receive_from(socket, buffer)?.0 {
+                // If more are waiting, the next turn says so.
+                0 => Err(io::ErrorKind::WouldBlock.into()),
+                len => Ok(len),
+            }
         })
     }
 }

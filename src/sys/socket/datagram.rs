@@ -2,8 +2,8 @@
 //!
 //! A backend supplies:
 //!
-//! - `prepare(socket)`: sets a bound socket up, and says whether it takes [`Message`]s of several
-//!   datagrams.
+//! - `start_merging(socket)`: has the system merge datagrams if it can, and says whether it takes
+//!   [`Message`]s of several.
 //! - `Inbox::new()`, and `receive(socket, each)`, which takes one batch without blocking.
 //! - `send(socket, messages, payloads)`: returns how many of the messages went, or if none did,
 //!   the error of the first.
@@ -12,11 +12,17 @@
 //! - `share_port(socket)`: another socket on the same port, between which the system divides the
 //!   peers; or `None` if it cannot.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-pub(crate) use super::linux::datagram::{
-    Inbox, drops, prepare, refuses_segments, send, share_port,
-};
+use socket2::Socket;
+
+use super::os;
+#[cfg(feature = "task")]
+pub(crate) use super::os::receive_from;
+pub(crate) use super::os::{allow_sharing, ignore_dead_peers};
+use crate::sys::backend::datagram::start_merging;
+pub(crate) use crate::sys::backend::datagram::{Inbox, drops, refuses_segments, send, share_port};
 
 /// The most messages, and datagrams, in one call of `send`. No timer can run during it.
 pub(crate) const MAX_MESSAGES: usize = 64;
@@ -25,7 +31,7 @@ pub(crate) const MAX_DATAGRAMS: usize = 256;
 pub(crate) const MAX_SEGMENTS: usize = 64;
 pub(crate) const MAX_SEGMENTED_BYTES: usize = 65_507;
 /// Room for any datagram.
-pub(super) const BUFFER: usize = 1 << 16;
+pub(in crate::sys) const BUFFER: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Segmenting {
@@ -49,4 +55,21 @@ pub(crate) struct Received<'a> {
     /// The address to reply from, if the socket is bound to the wildcard.
     pub(crate) local: Option<IpAddr>,
     pub(crate) truncated: bool,
+}
+
+/// Sets a bound socket up.
+pub(crate) fn prepare(socket: &Socket) -> io::Result<Segmenting> {
+    let local = socket.local_addr()?;
+    if local.as_socket().is_some_and(|local| local.ip().is_unspecified()) {
+        if local.is_ipv6() {
+            os::set_option(socket, os::V6.option, 1)?;
+        }
+        // The BSDs give an IPv6 socket the address that IPv4 traffic reached in IPv6's form.
+        let needs_both = cfg!(any(target_os = "linux", target_os = "android", windows));
+        if local.is_ipv4() || needs_both && !socket.only_v6()? {
+            os::set_option(socket, os::V4.option, 1)?;
+        }
+    }
+    ignore_dead_peers(socket)?;
+    Ok(start_merging(socket))
 }

@@ -1,0 +1,108 @@
+//! Datagrams, one to a system call.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::IpAddr;
+
+use socket2::{MsgHdr, SockAddr, Socket};
+
+use super::receive::receive;
+use crate::sys::datagram::{BUFFER, Message, Received, Segmenting};
+use crate::sys::socket::control::{self, Incoming, Outgoing};
+
+/// The most system calls in one batch, during which no timer can run.
+const BATCH: usize = 16;
+
+/// What one call took.
+pub(super) struct Taken {
+    pub(super) len: usize,
+    pub(super) control_len: usize,
+    pub(super) from: SockAddr,
+    pub(super) truncated: bool,
+}
+
+pub(crate) fn start_merging(_: &Socket) -> Segmenting {
+    Segmenting::Unavailable
+}
+
+pub(crate) fn refuses_segments(_: &io::Error) -> bool {
+    false
+}
+
+pub(crate) fn drops(_: &Socket) -> Option<u64> {
+    None
+}
+
+/// Elsewhere than on Linux, `SO_REUSEPORT` gives one socket all the traffic.
+pub(crate) fn share_port(_: &Socket) -> io::Result<Option<Socket>> {
+    Ok(None)
+}
+
+pub(crate) struct Inbox {
+    buffer: Box<[u8]>,
+}
+
+impl Inbox {
+    pub(crate) fn new() -> Inbox {
+        Inbox { buffer: vec![0; BUFFER].into() }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        socket: &Socket,
+        mut each: impl FnMut(Received<'_>),
+    ) -> io::Result<()> {
+        let mut control = Incoming::EMPTY;
+        for _ in 0..BATCH {
+            let Taken { len, control_len, from, truncated } =
+                receive(socket, &mut self.buffer, &mut control.0)?;
+            if let Some(from) = from.as_socket() {
+                let local = control::reached(&control.0[..control_len]);
+                each(Received { data: &self.buffer[..len], from, local, truncated });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each message is one datagram, since segmenting is unavailable.
+pub(crate) fn send(
+    socket: &Socket,
+    messages: &[Message],
+    payloads: &[IoSlice<'_>],
+) -> io::Result<usize> {
+    for (sent, (message, payload)) in
+        messages.iter().zip(payloads.chunks(1)).take(BATCH).enumerate()
+    {
+        let to = message.to.into();
+        let result = send_one(socket, payload, &to, message.from).or_else(|error| {
+            // The peer may have reached a network's broadcast address, which nothing comes from.
+            let blames_source =
+                matches!(error.kind(), ErrorKind::AddrNotAvailable | ErrorKind::InvalidInput);
+            if message.from.is_some() && blames_source {
+                send_one(socket, payload, &to, None)
+            } else {
+                Err(error)
+            }
+        });
+        if let Err(error) = result {
+            return if sent == 0 { Err(error) } else { Ok(sent) };
+        }
+    }
+    Ok(messages.len().min(BATCH))
+}
+
+fn send_one(
+    socket: &Socket,
+    payload: &[IoSlice<'_>],
+    to: &SockAddr,
+    from: Option<IpAddr>,
+) -> io::Result<usize> {
+    let mut control = Outgoing::EMPTY;
+    match control.put_source(from) {
+        0 => socket.send_to_vectored(payload, to),
+        len => socket.sendmsg(
+            &MsgHdr::new().with_addr(to).with_buffers(payload).with_control(&control.0[..len]),
+            0,
+        ),
+    }
+}

@@ -1,0 +1,170 @@
+//! Readiness through `polling`.
+//!
+//! The systems under it disagree about paused and one-shot sources: poll(2) goes on reporting a
+//! hang-up, and kqueue arms each direction apart. So a source is registered only while it is
+//! asked about, and one-shot is a level watch that is taken off when it fires.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::num::NonZeroUsize;
+#[cfg(unix)]
+use std::os::fd::BorrowedFd as Borrowed;
+#[cfg(windows)]
+use std::os::windows::io::BorrowedSocket as Borrowed;
+use std::sync::Arc;
+use std::time::Instant;
+
+use polling::{Event, Events, PollMode};
+
+use super::sleep::Sleeper;
+use crate::sys::{Interest, MAX_EVENTS, RawSource, Readiness, Token, Trigger, Wait};
+
+pub(crate) struct Poller {
+    system: Arc<polling::Poller>,
+    sleeper: Sleeper,
+    origin: Instant,
+    /// A source's number is its key in `system`, which on some targets is too narrow for a token.
+    sources: HashMap<RawSource, Entry>,
+    reported: Events,
+    events: Vec<(Token, Readiness)>,
+}
+
+struct Entry {
+    token: Token,
+    /// What the system has been asked for. If that is nothing, the source is not registered.
+    asked: Interest,
+    /// Where its last event was put.
+    last_index: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Waker(Arc<polling::Poller>);
+
+impl Poller {
+    pub(crate) fn new(origin: Instant) -> io::Result<Poller> {
+        let system = Arc::new(polling::Poller::new()?);
+        Ok(Poller {
+            sleeper: Sleeper::new(&system)?,
+            system,
+            origin,
+            sources: HashMap::new(),
+            reported: Events::with_capacity(const { NonZeroUsize::new(MAX_EVENTS).unwrap() }),
+            events: Vec::with_capacity(MAX_EVENTS),
+        })
+    }
+
+    pub(crate) fn waker(&self) -> Waker {
+        Waker(Arc::clone(&self.system))
+    }
+
+    pub(crate) fn add(&mut self, source: RawSource, token: Token, to: Interest) -> io::Result<()> {
+        if self.sources.contains_key(&source) {
+            return Err(io::Error::new(ErrorKind::AlreadyExists, "this loop watches it already"));
+        }
+        register(&self.system, source, Interest::NONE, to)?;
+        self.sources.insert(source, Entry { token, asked: to, last_index: 0 });
+        Ok(())
+    }
+
+    pub(crate) fn modify(
+        &mut self,
+        source: RawSource,
+        token: Token,
+        to: Interest,
+    ) -> io::Result<()> {
+        let entry = self.sources.get_mut(&source).ok_or(ErrorKind::NotFound)?;
+        register(&self.system, source, entry.asked, to)?;
+        (entry.token, entry.asked) = (token, to);
+        Ok(())
+    }
+
+    pub(crate) fn delete(&mut self, source: RawSource) -> io::Result<()> {
+        let entry = self.sources.remove(&source).ok_or(ErrorKind::NotFound)?;
+        register(&self.system, source, entry.asked, Interest::NONE)
+    }
+
+    pub(crate) fn wait(&mut self, wait: Wait) -> io::Result<usize> {
+        self.reported.clear();
+        let deadline = match wait {
+            Wait::No => Some(self.origin),
+            Wait::Until { deadline, now } => {
+                self.origin.checked_add(self.sleeper.prepare(deadline, now)?)
+            }
+            Wait::Forever => None,
+        };
+        match deadline {
+            Some(deadline) => self.system.wait_deadline(&mut self.reported, deadline),
+            None => self.system.wait(&mut self.reported, None),
+        }?;
+        // On Windows a change of interest takes one wait to withdraw the old, and one to ask anew.
+        if cfg!(windows) && matches!(wait, Wait::No) && self.reported.is_empty() {
+            self.system.wait_deadline(&mut self.reported, self.origin)?;
+        }
+        self.gather();
+        Ok(self.events.len())
+    }
+
+    pub(crate) fn event(&self, index: usize) -> (Token, Readiness) {
+        self.events[index]
+    }
+
+    /// Makes one event for each source that was reported. Kqueue reports each direction apart.
+    fn gather(&mut self) {
+        self.events.clear();
+        for event in self.reported.iter() {
+            let source = RawSource(event.key as _);
+            let Some(entry) = self.sources.get_mut(&source) else { continue };
+            if self.events.get(entry.last_index).is_none_or(|(token, _)| *token != entry.token) {
+                entry.last_index = self.events.len();
+                self.events.push((entry.token, Readiness::default()));
+            }
+            let readiness = &mut self.events[entry.last_index].1;
+            readiness.readable |= event.readable;
+            readiness.writable |= event.writable;
+            readiness.hangup |= event.is_interrupt();
+            readiness.error |= event.is_err() == Some(true);
+            // If this fails it is reported again, which the caller ignores, and tried again.
+            if entry.asked.trigger() == Trigger::Oneshot
+                && register(&self.system, source, entry.asked, Interest::NONE).is_ok()
+            {
+                entry.asked = Interest::NONE;
+            }
+        }
+    }
+}
+
+impl Waker {
+    pub(crate) fn wake(&self) {
+        if let Err(error) = self.0.notify() {
+            tracing::error!(%error, "cannot wake a loop");
+        }
+    }
+}
+
+fn register(
+    system: &polling::Poller,
+    source: RawSource,
+    from: Interest,
+    to: Interest,
+) -> io::Result<()> {
+    let mode = if to.trigger() == Trigger::Edge { PollMode::Edge } else { PollMode::Level };
+    if mode == PollMode::Edge && !system.supports_edge() {
+        return Err(io::Error::new(ErrorKind::Unsupported, "this system has no edge triggering"));
+    }
+    let event = Event::new(source.0 as usize, to.is_readable(), to.is_writable());
+    // SAFETY: a source stays open until it is deleted, by the backend's contract.
+    let borrowed = unsafe { Borrowed::borrow_raw(source.0) };
+    match (from.is_paused(), to.is_paused()) {
+        (true, true) => Ok(()),
+        // SAFETY: likewise.
+        (true, false) => unsafe { system.add_with_mode(source.0, event, mode) },
+        (false, true) => system.delete(borrowed),
+        // A kqueue filter keeps the trigger that it was added with.
+        (false, false) if (from.trigger() == Trigger::Edge) != (mode == PollMode::Edge) => {
+            system.delete(borrowed)?;
+            register(system, source, Interest::NONE, to)
+                .inspect_err(|_| _ = register(system, source, Interest::NONE, from))
+        }
+        (false, false) => system.modify_with_mode(borrowed, event, mode),
+    }
+}

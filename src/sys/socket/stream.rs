@@ -1,0 +1,39 @@
+//! Stream sockets.
+
+use std::io::{self, IoSlice};
+
+use socket2::{SockAddr, Socket};
+
+use super::os;
+pub(crate) use super::os::{allow_rebinding, is_still_sending, receive};
+
+/// The most buffers in one vectored send. Every supported system's `IOV_MAX` is at least 1,024.
+pub(crate) const MAX_BUFFERS: usize = 256;
+
+#[inline]
+pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
+    let len = if cfg!(windows) { bytes.len().min(256 << 10) } else { bytes.len() };
+    // Windows takes any amount in one call, past its buffer's size, which would hide a slow peer.
+    socket.send_with_flags(&bytes[..len], os::SEND_FLAGS)
+}
+
+pub(crate) fn send_vectored(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    socket.send_vectored_with_flags(buffers, os::SEND_FLAGS)
+}
+
+/// Accepts a non-blocking socket.
+pub(crate) fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+    #[cfg(all(target_os = "linux", not(punctual_portable)))]
+    return listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
+    #[cfg(any(not(target_os = "linux"), punctual_portable))]
+    return listener
+        .accept()
+        .and_then(|accepted| accepted.0.set_nonblocking(true).map(|()| accepted));
+}
+
+/// Starts connecting a non-blocking socket. It becomes writable when the attempt has ended.
+pub(crate) fn start_connecting(socket: &Socket, address: &SockAddr) -> io::Result<()> {
+    socket
+        .connect(address)
+        .or_else(|error| if os::is_under_way(&error) { Ok(()) } else { Err(error) })
+}

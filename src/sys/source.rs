@@ -1,0 +1,45 @@
+//! What can be watched: descriptors, or on Windows sockets.
+
+#[cfg(unix)]
+use std::os::fd::{AsFd as Handle, AsRawFd, RawFd as Raw};
+#[cfg(windows)]
+use std::os::windows::io::{AsRawSocket, AsSocket as Handle, RawSocket as Raw};
+
+/// Anything that a loop can watch: every type that is `AsFd`, or on Windows `AsSocket`.
+pub trait Source: Handle {}
+impl<T: Handle> Source for T {}
+
+/// The system's number for an open [`Source`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RawSource(pub(super) Raw);
+
+impl RawSource {
+    pub(crate) fn of(source: &impl Source) -> RawSource {
+        #[cfg(unix)]
+        return RawSource(source.as_fd().as_raw_fd());
+        #[cfg(windows)]
+        return RawSource(source.as_socket().as_raw_socket());
+    }
+}
+
+/// Makes a struct a [`Source`], through one of its fields.
+#[cfg(feature = "net")]
+macro_rules! source_is_field {
+    ($type:ty, $field:ident) => {
+        #[cfg(unix)]
+        impl std::os::fd::AsFd for $type {
+            fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+                self.$field.as_fd()
+            }
+        }
+
+        #[cfg(windows)]
+        impl std::os::windows::io::AsSocket for $type {
+            fn as_socket(&self) -> std::os::windows::io::BorrowedSocket<'_> {
+                self.$field.as_socket()
+            }
+        }
+    };
+}
+#[cfg(feature = "net")]
+pub(crate) use source_is_field;
