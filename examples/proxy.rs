@@ -3,7 +3,9 @@
 use std::io;
 
 use clap::Parser;
-use punctual::net::{CloseReason, Connection, ConnectionId, Session, TcpClient, TcpServer};
+use punctual::net::{
+    CloseReason, Connection, ConnectionId, Session, TcpClient, TcpClientBuilder, TcpServer,
+};
 use punctual::{Context, Pool};
 
 #[derive(Parser)]
@@ -18,7 +20,7 @@ struct Args {
 enum Side {
     /// A new client, paused until its upstream has connected.
     Waiting {
-        upstream: TcpClient,
+        upstream: TcpClientBuilder,
     },
     Joined {
         other: ConnectionId,
@@ -83,7 +85,7 @@ impl Session for Side {
 
 fn main() -> io::Result<()> {
     let args = Args::parse();
-    let (pool, upstream) = (Pool::builder().build()?, TcpClient::new(args.upstream));
+    let (pool, upstream) = (Pool::builder().build()?, TcpClient::to(args.upstream));
     let server = TcpServer::bind(args.addr)?
         .serve(&pool, move || Side::Waiting { upstream: upstream.clone() })?;
     println!("listening on {}", server.local_addr());

@@ -55,7 +55,7 @@ impl Rig {
 
 #[test]
 fn each_packet_waits_for_the_one_before_it_to_be_paid_for() {
-    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    let mut rig = Rig::new(Pacer::builder(RATE));
     rig.send(0..2, 1_000);
     rig.send(2..4, 100);
     assert_eq!(rig.sent.len(), 0);
@@ -64,7 +64,7 @@ fn each_packet_waits_for_the_one_before_it_to_be_paid_for() {
 
 #[test]
 fn a_lull_earns_one_burst_and_no_more() {
-    let mut rig = Rig::new(PacerBuilder::new(RATE).burst(3_000));
+    let mut rig = Rig::new(Pacer::builder(RATE).burst(3_000));
     rig.after(SECOND);
     rig.send(0..5, 1_000);
     let times = rig.after(SECOND).into_iter().map(|(_, micros)| micros - 1_000_000);
@@ -73,7 +73,7 @@ fn a_lull_earns_one_burst_and_no_more() {
 
 #[test]
 fn a_new_rate_applies_to_the_gap_in_progress_and_zero_holds_the_flow() {
-    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    let mut rig = Rig::new(Pacer::builder(RATE));
     rig.send(0..3, 1_000);
     rig.after(500 * US);
     rig.pacer.set_rate(&mut rig.event_loop, Rate::bits_per_second(0));
@@ -85,7 +85,7 @@ fn a_new_rate_applies_to_the_gap_in_progress_and_zero_holds_the_flow() {
 #[test]
 fn packets_with_their_own_times_go_in_that_order_and_within_the_rate() {
     for (rate, third) in [(Rate::UNLIMITED, 5_000), (RATE, 6_000)] {
-        let mut rig = Rig::new(PacerBuilder::new(rate));
+        let mut rig = Rig::new(Pacer::builder(rate));
         let start = rig.event_loop.now();
         for (name, delay) in [(3, 9 * SECOND), (1, 5 * MS), (2, 5 * MS), (0, MS)] {
             rig.pacer.send_at(&mut rig.event_loop, start + delay, Packet(name, 1_000));
@@ -99,7 +99,7 @@ fn a_full_queue_drops_by_its_rule() {
     for (rule, accepted, kept) in
         [(WhenFull::DropNewest, 2, [0, 1]), (WhenFull::DropOldest, 5, [3, 4])]
     {
-        let mut rig = Rig::new(PacerBuilder::new(RATE).queue_limit(2 * 1_064).when_full(rule));
+        let mut rig = Rig::new(Pacer::builder(RATE).queue_limit(2 * 1_064).when_full(rule));
         assert_eq!(rig.send(0..5, 1_000), accepted);
         assert_eq!(rig.send(9..10, 1_000_000), 0);
         assert_eq!(rig.after(SECOND), [(kept[0], 0), (kept[1], 1_000)]);
@@ -110,7 +110,7 @@ fn a_full_queue_drops_by_its_rule() {
 #[test]
 fn packets_that_wait_too_long_are_dropped_even_from_a_held_flow() {
     for (rate, sent) in [(RATE, 3), (Rate::bits_per_second(0), 0)] {
-        let mut rig = Rig::new(PacerBuilder::new(rate).max_age(2_500 * US));
+        let mut rig = Rig::new(Pacer::builder(rate).max_age(2_500 * US));
         rig.send(0..10, 1_000);
         rig.after(3 * MS);
         let stats = rig.pacer.stats();
@@ -120,7 +120,7 @@ fn packets_that_wait_too_long_are_dropped_even_from_a_held_flow() {
 
 #[test]
 fn a_dropped_pacer_finishes_its_queue_and_then_frees_its_timer() {
-    let mut rig = Rig::new(PacerBuilder::new(RATE));
+    let mut rig = Rig::new(Pacer::builder(RATE));
     rig.send(0..1, 1_000);
     assert_eq!(rig.pacer.clear(), [Packet(0, 1_000)]);
     rig.send(1..3, 1_000);

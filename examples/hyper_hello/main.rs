@@ -33,7 +33,7 @@ async fn serve(stream: TcpStream) {
 fn main() -> io::Result<()> {
     let listener = TcpListener::bind(Args::parse().addr)?;
     let (pool, mut event_loop) = (Pool::builder().build()?, EventLoop::new()?);
-    println!("listening on {}", listener.get_ref().local_addr()?);
+    println!("listening on {}", listener.local_addr()?);
     event_loop.block_on(async {
         loop {
             match listener.accept().await {

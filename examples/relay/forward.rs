@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use punctual::net::{Bytes, UdpSocket};
-use punctual::pace::{Pacer, PacerBuilder, Rate};
+use punctual::pace::{Pacer, Rate};
 use punctual::{Context, Precision};
 
 /// How long a datagram may wait. The queue holds that much, with room for the datagrams' overhead.
@@ -30,12 +30,11 @@ impl Forward {
         };
         let outputs = outputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
         let queued_bytes = rate.map_or(0, |rate| (rate.get() / 4).saturating_mul(QUEUE_SECONDS));
-        let options = PacerBuilder::new(
-            rate.map_or(Rate::UNLIMITED, |rate| Rate::bits_per_second(rate.get())),
-        )
-        .precision(Precision::Exact)
-        .max_age(Duration::from_secs(QUEUE_SECONDS))
-        .queue_limit(usize::try_from(queued_bytes).unwrap_or(usize::MAX).max(4 << 20));
+        let options =
+            Pacer::builder(rate.map_or(Rate::UNLIMITED, |rate| Rate::bits_per_second(rate.get())))
+                .precision(Precision::Exact)
+                .max_age(Duration::from_secs(QUEUE_SECONDS))
+                .queue_limit(usize::try_from(queued_bytes).unwrap_or(usize::MAX).max(4 << 20));
         // Every output gets the same datagrams at the same times, so one pacer serves them all.
         Ok(Forward((!outputs.is_empty()).then(|| {
             options.build(cx, move |_, datagram: Bytes| {

@@ -34,11 +34,12 @@ pub use bytes::Bytes;
 pub use close_reason::CloseReason;
 pub use resolve::resolve;
 pub use tcp::{
-    Client, Connection, ConnectionId, SendError, Sender, Server, Session, TcpClient, TcpServer,
+    Connection, ConnectionId, SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer,
+    TcpServerBuilder,
 };
 pub use udp::{
-    Datagram, Peer, PeerId, Route, UdpBuilder, UdpServer, UdpServerBuilder, UdpSession, UdpSocket,
-    UdpStats,
+    Datagram, Peer, PeerId, Route, UdpServer, UdpServerBuilder, UdpSession, UdpSocket,
+    UdpSocketBuilder, UdpStats,
 };
 
 /// Whether a call that failed with this should simply be made again later.

@@ -17,9 +17,9 @@ pub struct PacerBuilder {
     pub(super) precision: Option<Precision>,
 }
 
-impl PacerBuilder {
-    /// Starts on a pacer with this rate.
-    pub fn new(rate: Rate) -> PacerBuilder {
+impl Pacer<()> {
+    /// Starts on a pacer with other options. Its packets' type is that of the sink it is built with.
+    pub fn builder(rate: Rate) -> PacerBuilder {
         PacerBuilder {
             rate,
             burst: 0,
@@ -29,7 +29,9 @@ impl PacerBuilder {
             precision: None,
         }
     }
+}
 
+impl PacerBuilder {
     /// Lets this many bytes go back to back, after a lull or a stall. The default is one packet.
     pub fn burst(self, bytes: usize) -> PacerBuilder {
         PacerBuilder { burst: bytes, ..self }

@@ -136,8 +136,9 @@ mod tests {
 
     /// A flow of 1,000-byte packets, one a millisecond.
     fn backlogged(burst: usize, start: Instant) -> Flow<()> {
-        let options =
-            PacerBuilder::new(Rate::bits_per_second(8_000_000)).burst(burst).max_age(Duration::MAX);
+        let options = crate::pace::Pacer::builder(Rate::bits_per_second(8_000_000))
+            .burst(burst)
+            .max_age(Duration::MAX);
         let mut flow = Flow::new(&options, start);
         (0..2_000).for_each(|_| _ = flow.push((), 1_000, start));
         flow

@@ -38,7 +38,7 @@ impl<P: Payload> Pacer<P> {
         rate: Rate,
         sink: impl FnMut(&mut Context, P) + 'static,
     ) -> Pacer<P> {
-        PacerBuilder::new(rate).build(cx, sink)
+        Pacer::builder(rate).build(cx, sink)
     }
 
     /// Queues a packet. Returns `false` if it was dropped, because the queue is full.

@@ -9,7 +9,7 @@ use crate::common::*;
 async fn connected() -> io::Result<(TcpStream, TcpStream)> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let (client, accepted) =
-        zip(TcpStream::connect(listener.get_ref().local_addr()?), listener.accept()).await;
+        zip(TcpStream::connect(listener.local_addr()?), listener.accept()).await;
     Ok((client?, accepted?.0))
 }
 
@@ -73,7 +73,7 @@ fn a_refused_connection_is_an_error_that_names_the_address() {
 fn udp_sends_datagrams_and_is_a_reader_and_writer_once_connected() -> io::Result<()> {
     let (mut near, far, mut buffer) =
         (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?, [0; 9]);
-    near.get_ref().connect(far.get_ref().local_addr()?)?;
+    near.get_ref().connect(far.local_addr()?)?;
     real_loop().block_on(async {
         let (received, written) = zip(far.recv_from(&mut buffer), near.write(b"ping")).await;
         let (len, from) = received?;

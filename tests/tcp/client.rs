@@ -24,8 +24,7 @@ fn a_client_tries_each_address_until_one_answers() {
     let (pool, mut event_loop, probe, (_held, refusing)) =
         (pool(1), real_loop(), greeter(), closed_port());
     let open = listen().serve(&pool, Probe::echo).unwrap().local_addr().as_ip().unwrap();
-    let client =
-        TcpClient::with_addresses([refusing, open]).connect(&mut event_loop, probe.maker());
+    let client = TcpClient::to_addresses([refusing, open]).connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.received() == b"hello");
 
     client.sender().unwrap().send(" again").unwrap();
@@ -51,10 +50,10 @@ fn names_are_resolved_off_the_loop() {
 fn a_failed_attempt_gives_its_session_only_the_reason() {
     let (_held, refusing) = closed_port();
     for (client, kind) in [
-        (TcpClient::new(refusing), "ConnectionRefused"),
-        (TcpClient::new("no port here"), "InvalidInput"),
-        (TcpClient::with_addresses([refusing; 0]), "InvalidInput"),
-        (TcpClient::new(refusing).water_marks(2, 1), "InvalidInput"),
+        (TcpClient::to(refusing), "ConnectionRefused"),
+        (TcpClient::to("no port here"), "InvalidInput"),
+        (TcpClient::to_addresses([refusing; 0]), "InvalidInput"),
+        (TcpClient::to(refusing).water_marks(2, 1), "InvalidInput"),
     ] {
         let (mut event_loop, probe) = (real_loop(), Probe::new());
         client.connect(&mut event_loop, probe.maker());
@@ -73,7 +72,7 @@ fn an_attempt_that_gets_no_answer_times_out_or_ends_with_its_loop() {
     let _filler = std::net::TcpStream::connect(address).unwrap();
     let (mut event_loop, probe) = (virtual_loop(), Probe::new());
     let clients = [1, 9, 9].map(|seconds| {
-        TcpClient::new(address)
+        TcpClient::to(address)
             .connect_timeout(seconds * SECOND)
             .connect(&mut event_loop, probe.maker())
     });
@@ -90,7 +89,7 @@ fn an_attempt_that_gets_no_answer_times_out_or_ends_with_its_loop() {
 fn the_delay_between_attempts_doubles_up_to_its_limit() {
     let (mut event_loop, attempts) = (virtual_loop(), Log::new());
     let handle = event_loop.handle();
-    let client = TcpClient::with_addresses(Vec::<SocketAddr>::new()).reconnect(SECOND, 8 * SECOND);
+    let client = TcpClient::to_addresses(Vec::<SocketAddr>::new()).reconnect(SECOND, 8 * SECOND);
     let client = client.connect(
         &mut event_loop,
         with!(attempts => move || {
@@ -113,7 +112,7 @@ fn the_delay_between_attempts_doubles_up_to_its_limit() {
 fn a_client_connects_again_after_the_server_closes() {
     let (pool, mut event_loop, probe) = (pool(1), real_loop(), Probe::new());
     let server = listen().serve(&pool, Probe::new().open(|conn| conn.close()).maker()).unwrap();
-    TcpClient::new(server.local_addr())
+    TcpClient::to(server.local_addr())
         .reconnect(MS, 2 * MS)
         .connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.count("close") >= 3);

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use punctual::net::{CloseReason, Connection, ConnectionId, Server, Session, TcpServer};
+use punctual::net::{CloseReason, Connection, ConnectionId, Session, TcpServer, TcpServerBuilder};
 use punctual::{Context, EventLoop};
 
 use crate::common::*;
@@ -126,16 +126,16 @@ impl Session for Probe {
     }
 }
 
-pub(crate) fn listen() -> TcpServer {
+pub(crate) fn listen() -> TcpServerBuilder {
     TcpServer::bind("127.0.0.1:0").unwrap()
 }
 
 /// With buffers so small that the system soon stops taking bytes.
-pub(crate) fn listen_narrow() -> TcpServer {
+pub(crate) fn listen_narrow() -> TcpServerBuilder {
     listen().send_buffer_size(64 << 10)
 }
 
-pub(crate) fn connect(server: &Server) -> TcpStream {
+pub(crate) fn connect(server: &TcpServer) -> TcpStream {
     let stream = TcpStream::connect(server.local_addr()).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
     stream.set_write_timeout(Some(PATIENCE)).unwrap();
@@ -178,17 +178,17 @@ pub(crate) fn pattern(len: usize) -> Vec<u8> {
 /// One open connection, on a loop that the test turns.
 pub(crate) struct Rig {
     pub(crate) event_loop: EventLoop,
-    pub(crate) server: Server,
+    pub(crate) server: TcpServer,
     pub(crate) probe: Probe,
     pub(crate) peer: TcpStream,
 }
 
 impl Rig {
-    pub(crate) fn new(listener: TcpServer, probe: Probe) -> Rig {
+    pub(crate) fn new(listener: TcpServerBuilder, probe: Probe) -> Rig {
         Rig::on(real_loop(), listener, probe)
     }
 
-    pub(crate) fn on(mut event_loop: EventLoop, listener: TcpServer, probe: Probe) -> Rig {
+    pub(crate) fn on(mut event_loop: EventLoop, listener: TcpServerBuilder, probe: Probe) -> Rig {
         let server = listener.serve_local(&mut event_loop, probe.maker()).unwrap();
         let peer = connect(&server);
         wait_until(|| {

@@ -18,7 +18,7 @@ fn assert_echoes(mut stream: impl Read + Write) {
 #[test]
 fn it_serves_ipv4_ipv6_and_a_listener_of_the_users() {
     let pool = pool(2);
-    let own = TcpServer::from(TcpListener::bind("127.0.0.1:0").unwrap());
+    let own = TcpServer::adopt(TcpListener::bind("127.0.0.1:0").unwrap());
     for listener in [listen().keepalive(60 * SECOND), TcpServer::bind("[::1]:0").unwrap(), own] {
         assert_echoes(connect(&listener.serve(&pool, Probe::echo).unwrap()));
     }
@@ -34,7 +34,7 @@ fn it_serves_a_unix_socket_and_removes_its_file() {
 
     let mut event_loop = real_loop();
     let address = server.local_addr().clone();
-    punctual::net::TcpClient::with_addresses([address]).connect(&mut event_loop, client.maker());
+    punctual::net::TcpClient::to_addresses([address]).connect(&mut event_loop, client.maker());
     run_until(&mut event_loop, || client.received() == b"ping");
     drop(event_loop);
 
@@ -60,7 +60,7 @@ fn a_burst_of_connections_is_spread_at_once() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let _peers: Vec<_> =
         (0..100).map(|_| TcpStream::connect(listener.local_addr().unwrap()).unwrap()).collect();
-    TcpServer::from(listener).serve(&pool, probe.maker()).unwrap();
+    TcpServer::adopt(listener).serve(&pool, probe.maker()).unwrap();
     wait_until(|| homes.len() == 100);
     let on_first = homes.entries().iter().filter(|&home| *home == pool.handles()[0]).count();
     assert!((20..=80).contains(&on_first), "{on_first}");

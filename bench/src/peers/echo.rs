@@ -38,7 +38,7 @@ fn punctual(listener: TcpListener) -> Result<()> {
     }
 
     let mut event_loop = EventLoop::new()?;
-    TcpServer::from(listener).serve_local(&mut event_loop, || Echo)?;
+    TcpServer::adopt(listener).serve_local(&mut event_loop, || Echo)?;
     Ok(event_loop.run()?)
 }
 

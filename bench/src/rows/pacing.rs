@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use punctual::net::Bytes;
-use punctual::pace::{PacerBuilder, Rate};
+use punctual::pace::{Pacer, Rate};
 use punctual::{EventLoop, Precision};
 use tokio::time::MissedTickBehavior;
 
@@ -136,7 +136,7 @@ fn punctual(
     let mut event_loop = EventLoop::builder().precision(precision).spin_budget(1.0).build()?;
     let socket = punctual::net::UdpSocket::bind(&mut event_loop, "127.0.0.1:0")?;
     let rate = Rate::bits_per_second((8.0 * PACKET as f64 / gap.as_secs_f64()).round() as u64);
-    let options = PacerBuilder::new(rate).queue_limit(usize::MAX).max_age(Duration::MAX);
+    let options = Pacer::builder(rate).queue_limit(usize::MAX).max_age(Duration::MAX);
     let (packet, start) =
         (Bytes::from(vec![7; PACKET]), event_loop.now() + Duration::from_millis(200));
     for (flow, &to) in receivers.iter().enumerate() {

@@ -87,7 +87,7 @@ fn punctual(sweeps: usize) -> Result<Sample> {
     let first = pool.handles()[0].clone();
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let address = listener.local_addr()?;
-    TcpServer::from(listener).serve_balanced(&pool, move || Heavy(first.clone(), None))?;
+    TcpServer::adopt(listener).serve_balanced(&pool, move || Heavy(first.clone(), None))?;
     measure(address, sweeps)
 }
 

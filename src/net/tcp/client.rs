@@ -20,19 +20,19 @@ use crate::{Context, TimerId};
 /// Where to connect, and the options for the connection. End it with [`connect`](Self::connect).
 #[derive(Clone, Debug)]
 #[must_use = "nothing happens until `connect` is called"]
-pub struct TcpClient {
+pub struct TcpClientBuilder {
     target: Target,
     connect_timeout: Duration,
     back_off: Option<(Duration, Duration)>,
     options: Options,
 }
 
-/// A client at work on its loop. Dropping this does not stop it.
+/// A client at work on its loop. Start with [`to`](Self::to). Dropping this does not stop it.
 #[derive(Clone)]
-pub struct Client(Rc<Inner>);
+pub struct TcpClient(Rc<Inner>);
 
 struct Inner {
-    plan: TcpClient,
+    plan: TcpClientBuilder,
     make_session: RefCell<Box<dyn FnMut() -> Box<dyn Session>>>,
     stage: RefCell<Stage>,
     /// The longest that the last wait could have been.
@@ -48,29 +48,18 @@ enum Stage {
     Stopped,
 }
 
-impl TcpClient {
-    /// A client of `"host:port"`. The name is resolved off the loop, for each attempt, and its
-    /// addresses are tried in turn.
-    pub fn new(name: impl fmt::Display) -> TcpClient {
-        TcpClient::of(Target::Name(name.to_string()))
-    }
-
-    /// A client that tries these addresses in turn. They may be Unix sockets.
-    pub fn with_addresses(addresses: impl IntoIterator<Item = impl Into<Address>>) -> TcpClient {
-        TcpClient::of(Target::Addresses(addresses.into_iter().map(Into::into).collect()))
-    }
-
+impl TcpClientBuilder {
     /// Sets how long the look-up, and each address, may take. The default is 10 s.
-    pub fn connect_timeout(self, connect_timeout: Duration) -> TcpClient {
-        TcpClient { connect_timeout, ..self }
+    pub fn connect_timeout(self, connect_timeout: Duration) -> TcpClientBuilder {
+        TcpClientBuilder { connect_timeout, ..self }
     }
 
     /// Connects again, with a new session, whenever an attempt fails or the connection closes.
     ///
     /// The delay doubles from `first` up to `longest`, less up to a quarter at random. It starts
     /// over after a connection that lasted longer than the delay before it.
-    pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClient {
-        TcpClient { back_off: Some((first, longest)), ..self }
+    pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClientBuilder {
+        TcpClientBuilder { back_off: Some((first, longest)), ..self }
     }
 
     option_setters!();
@@ -83,8 +72,8 @@ impl TcpClient {
         self,
         cx: &mut Context,
         mut make_session: impl FnMut() -> S + 'static,
-    ) -> Client {
-        let client = Client(Rc::new(Inner {
+    ) -> TcpClient {
+        let client = TcpClient(Rc::new(Inner {
             plan: self,
             make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
             stage: RefCell::new(Stage::Stopped),
@@ -94,13 +83,26 @@ impl TcpClient {
         client
     }
 
-    fn of(target: Target) -> TcpClient {
+    fn of(target: Target) -> TcpClientBuilder {
         let connect_timeout = Duration::from_secs(10);
-        TcpClient { target, connect_timeout, back_off: None, options: Options::default() }
+        TcpClientBuilder { target, connect_timeout, back_off: None, options: Options::default() }
     }
 }
 
-impl Client {
+impl TcpClient {
+    /// Starts on a client of `"host:port"`. The name is resolved off the loop, for each attempt, and its
+    /// addresses are tried in turn.
+    pub fn to(name: impl fmt::Display) -> TcpClientBuilder {
+        TcpClientBuilder::of(Target::Name(name.to_string()))
+    }
+
+    /// Starts on a client that tries these addresses in turn. They may be Unix sockets.
+    pub fn to_addresses(
+        addresses: impl IntoIterator<Item = impl Into<Address>>,
+    ) -> TcpClientBuilder {
+        TcpClientBuilder::of(Target::Addresses(addresses.into_iter().map(Into::into).collect()))
+    }
+
     /// Reaches the connection, while there is one.
     pub fn sender(&self) -> Option<Sender> {
         match &*self.0.stage.borrow() {
@@ -193,7 +195,7 @@ impl Client {
 
 /// A loop's clients that are in mid-attempt, whose sessions must hear of a shutdown.
 #[derive(Default)]
-struct Dialling(RefCell<HashMap<ConnectionId, Client>>);
+struct Dialling(RefCell<HashMap<ConnectionId, TcpClient>>);
 
 impl Dialling {
     fn of(cx: &mut Context) -> Rc<Dialling> {
@@ -208,8 +210,8 @@ impl Dialling {
     }
 }
 
-impl fmt::Debug for Client {
+impl fmt::Debug for TcpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").field("target", &self.0.plan.target).finish_non_exhaustive()
+        f.debug_struct("TcpClient").field("target", &self.0.plan.target).finish_non_exhaustive()
     }
 }

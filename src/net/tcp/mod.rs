@@ -26,9 +26,9 @@ mod timeouts;
 
 use super::CloseReason;
 
-pub use client::{Client, TcpClient};
+pub use client::{TcpClient, TcpClientBuilder};
 pub use connection::Connection;
 pub use sender::{SendError, Sender};
-pub use server::{Server, TcpServer};
+pub use server::{TcpServer, TcpServerBuilder};
 pub use session::Session;
 pub use table::ConnectionId;

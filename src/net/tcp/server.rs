@@ -16,54 +16,30 @@ use super::{Session, rebalance};
 use crate::net::{Address, explain, open};
 use crate::{CallError, Context, Handle, LoopGroup};
 
-/// A listening socket and the options for its connections. End it with one of the `serve` methods.
-///
-/// For a socket option that is not here, set it on a listener of your own and use `from`.
+/// A listening socket and the options of a [`TcpServer`]. End it with one of the `serve` methods.
 #[derive(Debug)]
 #[must_use = "nothing is accepted until it is told to serve"]
-pub struct TcpServer {
+pub struct TcpServerBuilder {
     socket: Socket,
     file: Option<SocketFile>,
     max_connections: usize,
     options: Options,
 }
 
-/// A running server. It can be cloned and sent anywhere; dropping it does not stop the server.
+/// A running server, with one [`Session`] for each connection. Start with [`bind`](Self::bind).
+///
+/// It can be cloned and sent anywhere; dropping it does not stop the server.
 #[derive(Clone)]
-pub struct Server {
+pub struct TcpServer {
     roster: Arc<Roster>,
     address: Address,
     loops: LoopGroup,
 }
 
-impl TcpServer {
-    /// Listens on the first of the addresses that can be bound. A host name is resolved on this
-    /// thread.
-    ///
-    /// # Errors
-    ///
-    /// The system's, such as `AddrInUse`.
-    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpServer> {
-        open::listener(addresses).map(TcpServer::of)
-    }
-
-    /// Listens on a new Unix socket. Its file is removed when the server stops listening.
-    ///
-    /// # Errors
-    ///
-    /// The system's, such as `AddrInUse` if the file exists.
-    #[cfg(unix)]
-    pub fn bind_unix(path: impl AsRef<std::path::Path>) -> io::Result<TcpServer> {
-        let path = path.as_ref();
-        let file = std::path::absolute(path)?;
-        let listener = std::os::unix::net::UnixListener::bind(path)
-            .map_err(|error| explain(&error, format_args!("bind {}", path.display())))?;
-        Ok(TcpServer { file: Some(SocketFile(file)), ..listener.into() })
-    }
-
+impl TcpServerBuilder {
     /// Past this many connections, new ones are closed at once. The default is 100,000.
-    pub fn max_connections(self, max_connections: usize) -> TcpServer {
-        TcpServer { max_connections, ..self }
+    pub fn max_connections(self, max_connections: usize) -> TcpServerBuilder {
+        TcpServerBuilder { max_connections, ..self }
     }
 
     option_setters!();
@@ -78,7 +54,7 @@ impl TcpServer {
         self,
         loops: impl Into<LoopGroup>,
         make_session: impl Fn() -> S + Send + Sync + 'static,
-    ) -> io::Result<Server> {
+    ) -> io::Result<TcpServer> {
         let (server, listener) = self.prepare(loops.into())?;
         acceptor::start_on(server.loops.clone(), listener, Arc::new(make_session))?;
         Ok(server)
@@ -94,7 +70,7 @@ impl TcpServer {
         self,
         loops: impl Into<LoopGroup>,
         make_session: impl Fn() -> S + Send + Sync + 'static,
-    ) -> io::Result<Server> {
+    ) -> io::Result<TcpServer> {
         let server = self.serve(loops, make_session)?;
         rebalance::start::<S>(&server.loops, &server.roster);
         Ok(server)
@@ -109,7 +85,7 @@ impl TcpServer {
         self,
         cx: &mut Context,
         make_session: impl FnMut() -> S + 'static,
-    ) -> io::Result<Server> {
+    ) -> io::Result<TcpServer> {
         let (server, listener) = self.prepare(cx.handle().into())?;
         let make_session = Rc::new(RefCell::new(make_session));
         let place = move |cx: &mut Context, accepted: Accepted| {
@@ -120,12 +96,17 @@ impl TcpServer {
         Ok(server)
     }
 
-    fn of(socket: Socket) -> TcpServer {
-        TcpServer { socket, file: None, max_connections: 100_000, options: Options::default() }
+    fn of(socket: Socket) -> TcpServerBuilder {
+        TcpServerBuilder {
+            socket,
+            file: None,
+            max_connections: 100_000,
+            options: Options::default(),
+        }
     }
 
-    fn prepare(self, loops: LoopGroup) -> io::Result<(Server, Arc<Listener>)> {
-        let TcpServer { socket, file, max_connections, options } = self;
+    fn prepare(self, loops: LoopGroup) -> io::Result<(TcpServer, Arc<Listener>)> {
+        let TcpServerBuilder { socket, file, max_connections, options } = self;
         options.check()?;
         let address = Address::of(&socket.local_addr()?);
         options.apply(&socket, &address).map_err(|error| explain(&error, "set a socket option"))?;
@@ -137,24 +118,46 @@ impl TcpServer {
             options: Arc::new(options),
             roster: Listening(Arc::clone(&roster)),
         };
-        Ok((Server { roster, address, loops }, Arc::new(listener)))
+        Ok((TcpServer { roster, address, loops }, Arc::new(listener)))
     }
 }
 
-impl From<TcpListener> for TcpServer {
-    fn from(listener: TcpListener) -> TcpServer {
-        TcpServer::of(listener.into())
+impl TcpServer {
+    /// Listens on the first of the addresses that can be bound. A host name is resolved on this
+    /// thread.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse`.
+    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpServerBuilder> {
+        open::listener(addresses).map(TcpServerBuilder::of)
     }
-}
 
-#[cfg(unix)]
-impl From<std::os::unix::net::UnixListener> for TcpServer {
-    fn from(listener: std::os::unix::net::UnixListener) -> TcpServer {
-        TcpServer::of(listener.into())
+    /// Listens on a new Unix socket. Its file is removed when the server stops listening.
+    ///
+    /// # Errors
+    ///
+    /// The system's, such as `AddrInUse` if the file exists.
+    #[cfg(unix)]
+    pub fn bind_unix(path: impl AsRef<std::path::Path>) -> io::Result<TcpServerBuilder> {
+        let path = path.as_ref();
+        let file = std::path::absolute(path)?;
+        let listener = std::os::unix::net::UnixListener::bind(path)
+            .map_err(|error| explain(&error, format_args!("bind {}", path.display())))?;
+        Ok(TcpServerBuilder { file: Some(SocketFile(file)), ..TcpServer::adopt_unix(listener) })
     }
-}
 
-impl Server {
+    /// Takes a listener of your own, such as one with a socket option that is not offered here.
+    pub fn adopt(listener: TcpListener) -> TcpServerBuilder {
+        TcpServerBuilder::of(listener.into())
+    }
+
+    /// Takes a Unix listener of your own. Its file is left in place.
+    #[cfg(unix)]
+    pub fn adopt_unix(listener: std::os::unix::net::UnixListener) -> TcpServerBuilder {
+        TcpServerBuilder::of(listener.into())
+    }
+
     /// Where it listens, with the real port.
     pub fn local_addr(&self) -> &Address {
         &self.address
@@ -193,8 +196,8 @@ impl Server {
     }
 }
 
-impl fmt::Debug for Server {
+impl fmt::Debug for TcpServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("TcpServer").field("address", &self.address).finish_non_exhaustive()
     }
 }

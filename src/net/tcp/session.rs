@@ -29,7 +29,7 @@ pub trait Session: Any {
         conn.close();
     }
 
-    /// Its server is [shutting down](super::Server::shutdown). A session that does not close here
+    /// Its server is [shutting down](super::TcpServer::shutdown). A session that does not close here
     /// has until the deadline to finish.
     fn on_shutdown(&mut self, conn: &mut Connection<'_>) {
         conn.close();

@@ -16,7 +16,7 @@ use crate::sys::datagram;
 /// use [`adopt`](Self::adopt).
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct UdpBuilder {
+pub struct UdpSocketBuilder {
     pub(super) send_limit: usize,
     pub(super) max_datagram_size: usize,
     reuse_address: bool,
@@ -24,9 +24,9 @@ pub struct UdpBuilder {
     recv_buffer: Option<usize>,
 }
 
-impl Default for UdpBuilder {
-    fn default() -> UdpBuilder {
-        UdpBuilder {
+impl Default for UdpSocketBuilder {
+    fn default() -> UdpSocketBuilder {
+        UdpSocketBuilder {
             send_limit: 16 << 20,
             max_datagram_size: 65_535,
             reuse_address: false,
@@ -36,32 +36,32 @@ impl Default for UdpBuilder {
     }
 }
 
-impl UdpBuilder {
+impl UdpSocketBuilder {
     /// Refuses datagrams while this much is queued, counting 64 bytes extra for each. The default
     /// is 16 MiB.
-    pub fn send_limit(self, bytes: usize) -> UdpBuilder {
-        UdpBuilder { send_limit: bytes, ..self }
+    pub fn send_limit(self, bytes: usize) -> UdpSocketBuilder {
+        UdpSocketBuilder { send_limit: bytes, ..self }
     }
 
     /// Counts a larger datagram as truncated, and does not deliver it. By default any size is taken.
-    pub fn max_datagram_size(self, bytes: usize) -> UdpBuilder {
-        UdpBuilder { max_datagram_size: bytes, ..self }
+    pub fn max_datagram_size(self, bytes: usize) -> UdpSocketBuilder {
+        UdpSocketBuilder { max_datagram_size: bytes, ..self }
     }
 
     /// Sets `SO_REUSEADDR`, so that several programs can receive one multicast group. It is off by
     /// default, because with it two sockets that ask for any port can be given the same one.
-    pub fn reuse_address(self) -> UdpBuilder {
-        UdpBuilder { reuse_address: true, ..self }
+    pub fn reuse_address(self) -> UdpSocketBuilder {
+        UdpSocketBuilder { reuse_address: true, ..self }
     }
 
     /// Sets `SO_SNDBUF`.
-    pub fn send_buffer_size(self, bytes: usize) -> UdpBuilder {
-        UdpBuilder { send_buffer: Some(bytes), ..self }
+    pub fn send_buffer_size(self, bytes: usize) -> UdpSocketBuilder {
+        UdpSocketBuilder { send_buffer: Some(bytes), ..self }
     }
 
     /// Sets `SO_RCVBUF`. The system may allow less: on Linux, up to `net.core.rmem_max`.
-    pub fn recv_buffer_size(self, bytes: usize) -> UdpBuilder {
-        UdpBuilder { recv_buffer: Some(bytes), ..self }
+    pub fn recv_buffer_size(self, bytes: usize) -> UdpSocketBuilder {
+        UdpSocketBuilder { recv_buffer: Some(bytes), ..self }
     }
 
     /// Makes a socket on this loop, bound to the first of the addresses that can be.

@@ -12,7 +12,7 @@ mod stats;
 
 use std::net::{IpAddr, SocketAddr};
 
-pub use builder::UdpBuilder;
+pub use builder::UdpSocketBuilder;
 pub use peer::{Peer, PeerId, UdpSession};
 pub use server::{UdpServer, UdpServerBuilder};
 pub use socket::UdpSocket;

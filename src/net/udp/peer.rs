@@ -64,6 +64,11 @@ impl Peer<'_> {
         self.cx
     }
 
+    /// The peer's address.
+    pub fn peer_addr(&self) -> SocketAddr {
+        self.id().address
+    }
+
     /// The peer's address, and the local one that it last reached.
     pub fn route(&self) -> Route {
         self.entry.route.get()

@@ -10,7 +10,7 @@ use socket2::Socket;
 use super::directory::Directory;
 use super::shard::{Intake, ServerId, Shard};
 use super::socket::Prepared;
-use super::{UdpBuilder, UdpSession, UdpSocket, UdpStats};
+use super::{UdpSession, UdpSocket, UdpSocketBuilder, UdpStats};
 use crate::net::explain;
 use crate::sys::datagram;
 use crate::{Closed, LoopGroup};
@@ -47,7 +47,7 @@ pub struct UdpServer {
 #[must_use = "nothing is received until it is told to serve"]
 pub struct UdpServerBuilder {
     socket: Socket,
-    options: UdpBuilder,
+    options: UdpSocketBuilder,
     idle_timeout: Duration,
     max_sessions: usize,
 }
@@ -64,7 +64,7 @@ impl UdpServerBuilder {
     }
 
     /// Sets the limits and buffer sizes of each loop's socket.
-    pub fn socket_options(self, options: UdpBuilder) -> UdpServerBuilder {
+    pub fn socket_options(self, options: UdpSocketBuilder) -> UdpServerBuilder {
         UdpServerBuilder { options, ..self }
     }
 
@@ -126,7 +126,7 @@ impl UdpServerBuilder {
 fn sockets_for(
     loops: usize,
     first: Socket,
-    options: &UdpBuilder,
+    options: &UdpSocketBuilder,
 ) -> io::Result<Vec<(Prepared, Intake)>> {
     let another = |_| match datagram::share_port(&first)? {
         Some(socket) => Ok((options.prepare(socket)?, Intake::Share)),
@@ -147,7 +147,7 @@ impl UdpServer {
     ///
     /// The system's, such as `AddrInUse`.
     pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<UdpServerBuilder> {
-        let options = UdpBuilder::default();
+        let options = UdpSocketBuilder::default();
         let (socket, idle_timeout) = (options.open(addresses)?, Duration::from_secs(60));
         Ok(UdpServerBuilder { socket, options, idle_timeout, max_sessions: 100_000 })
     }

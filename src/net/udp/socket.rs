@@ -11,7 +11,7 @@ use socket2::Socket;
 
 use super::send_queue::{Progress, SendQueue};
 use super::stats::Counters;
-use super::{Datagram, Route, UdpBuilder, UdpStats};
+use super::{Datagram, Route, UdpSocketBuilder, UdpStats};
 use crate::net::is_transient;
 use crate::sys::datagram::{self, Inbox, Segmenting};
 use crate::{Batch, Context, Interest, LocalHandle, WatchId};
@@ -46,7 +46,7 @@ pub(super) struct Prepared {
     pub(super) socket: Arc<Socket>,
     pub(super) address: SocketAddr,
     pub(super) segmenting: Segmenting,
-    pub(super) options: UdpBuilder,
+    pub(super) options: UdpSocketBuilder,
 }
 
 struct Inner {
@@ -66,18 +66,18 @@ struct Inner {
 }
 
 impl UdpSocket {
-    /// Does what [`UdpBuilder::bind`] does, with the default options.
+    /// Does what [`UdpSocketBuilder::bind`] does, with the default options.
     ///
     /// # Errors
     ///
     /// The system's, such as `AddrInUse`.
     pub fn bind(cx: &mut Context, addresses: impl ToSocketAddrs) -> io::Result<UdpSocket> {
-        UdpBuilder::default().bind(cx, addresses)
+        UdpSocketBuilder::default().bind(cx, addresses)
     }
 
     /// Starts on a socket with other options.
-    pub fn builder() -> UdpBuilder {
-        UdpBuilder::default()
+    pub fn builder() -> UdpSocketBuilder {
+        UdpSocketBuilder::default()
     }
 
     /// Where it is bound, with the real port.

@@ -50,7 +50,16 @@ impl TcpListener {
         Ok((TcpStream(Async::new(socket.into())), peer.as_socket().ok_or(ErrorKind::InvalidData)?))
     }
 
-    /// The standard socket, for its address and options.
+    /// Where it listens, with the real port.
+    ///
+    /// # Errors
+    ///
+    /// The system's.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.get_ref().local_addr()
+    }
+
+    /// The standard socket, for its options.
     pub fn get_ref(&self) -> &net::TcpListener {
         self.0.get_ref()
     }
@@ -80,7 +89,25 @@ impl TcpStream {
         Err(last)
     }
 
-    /// The standard socket, for its addresses and options.
+    /// The address of this end.
+    ///
+    /// # Errors
+    ///
+    /// The system's.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.get_ref().local_addr()
+    }
+
+    /// The peer's address.
+    ///
+    /// # Errors
+    ///
+    /// The system's.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        self.get_ref().peer_addr()
+    }
+
+    /// The standard socket, for its options.
     pub fn get_ref(&self) -> &net::TcpStream {
         self.0.get_ref()
     }

@@ -48,7 +48,16 @@ impl UdpSocket {
         self.0.write_with(|socket| socket.send_to(data, to)).await
     }
 
-    /// The standard socket, for its address and options.
+    /// Where it is bound, with the real port.
+    ///
+    /// # Errors
+    ///
+    /// The system's.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.get_ref().local_addr()
+    }
+
+    /// The standard socket, for its options.
     pub fn get_ref(&self) -> &net::UdpSocket {
         self.0.get_ref()
     }
