@@ -52,6 +52,8 @@ struct Executor {
     tasks: RefCell<Slab<Option<Task>>>,
     polling: Cell<Option<usize>>,
     chain: RefCell<VecDeque<usize>>,
+    /// It is polling from deferred work, so what it defers waits a turn.
+    is_deferred: Cell<bool>,
 }
 
 impl Header {
@@ -115,10 +117,10 @@ pub(super) fn wake_now(cx: &mut Context, wake: impl FnOnce(&mut Context)) {
 impl Executor {
     fn of(cx: &mut Context) -> Rc<Executor> {
         cx.storage().get().unwrap_or_else(|| {
-            let (home, local, (tasks, polling, chain)) =
-                (cx.handle(), cx.local_handle(), Default::default());
-            let executor =
-                cx.storage().get_or_insert_with(|| Executor { home, local, tasks, polling, chain });
+            let (home, local) = (cx.handle(), cx.local_handle());
+            let (tasks, polling, chain, is_deferred) = Default::default();
+            let executor = Executor { home, local, tasks, polling, chain, is_deferred };
+            let executor = cx.storage().get_or_insert_with(|| executor);
             // Without this, its wakers only take the slower way.
             _ = EXECUTORS.try_with(|all| all.borrow_mut().push(Rc::clone(&executor)));
             cx.on_shutdown(Executor::drop_all);
@@ -126,13 +128,16 @@ impl Executor {
         })
     }
 
-    /// A task that wakes itself is giving way, so it does not join the chain.
     #[inline]
     fn schedule(self: &Rc<Self>, index: usize) {
-        if self.polling.get().is_some_and(|polling| polling != index) {
-            self.chain.borrow_mut().push_back(index);
-        } else {
-            self.defer(index);
+        match self.polling.get() {
+            Some(polling) if polling != index => self.chain.borrow_mut().push_back(index),
+            // A task that wakes itself is giving way, until the next turn.
+            Some(_) if !self.is_deferred.get() => {
+                let executor = Rc::clone(self);
+                _ = self.local.defer(move |_| executor.defer(index));
+            }
+            _ => self.defer(index),
         }
     }
 
@@ -140,7 +145,11 @@ impl Executor {
     fn defer(self: &Rc<Self>, index: usize) {
         let executor = Rc::clone(self);
         // An error means that the loop is gone, and the task with it.
-        _ = self.local.defer(move |cx| executor.run(cx, index));
+        _ = self.local.defer(move |cx| {
+            executor.is_deferred.set(true);
+            executor.run(cx, index);
+            executor.is_deferred.set(false);
+        });
     }
 
     fn run(self: &Rc<Self>, cx: &mut Context, index: usize) {

@@ -9,8 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use futures_io::{AsyncRead, AsyncWrite};
 
-use super::readiness::{Direction, Readiness, Seat};
-use super::scope;
+use super::readiness::{Direction, Readiness, Seat, Until};
+use super::scope::{self, Claim};
 use crate::Source;
 
 /// Lets futures wait on a non-blocking socket, pipe or terminal. It is `AsyncRead` and
@@ -18,9 +18,14 @@ use crate::Source;
 ///
 /// The first loop on which a future has to wait for it watches it from then on. Any task may use
 /// it, and several at once. Dropping any of its futures loses nothing.
+///
+/// That loop must let go of the descriptor before it can close. So after this is dropped, it may
+/// stay open until the loop's next turn: to bind its address again, [yield](super::yield_now) first.
 pub struct Async<T: Source + 'static> {
     io: Arc<T>,
     readiness: Arc<Readiness>,
+    /// Those of the shared seats.
+    claims: [Claim; 2],
 }
 
 /// A waiting future's seat, which it leaves when it is dropped.
@@ -29,7 +34,7 @@ struct Waiting<'a>(&'a Readiness, Direction, Seat);
 impl<T: Source + 'static> Async<T> {
     /// Wraps `io`, which must be non-blocking.
     pub fn new(io: T) -> Async<T> {
-        Async { io: Arc::new(io), readiness: Arc::default() }
+        Async { io: Arc::new(io), readiness: Arc::default(), claims: Default::default() }
     }
 
     /// The object itself.
@@ -43,8 +48,7 @@ impl<T: Source + 'static> Async<T> {
     ///
     /// Those of [`Context::watch`](crate::Context::watch).
     pub async fn readable(&self) -> io::Result<()> {
-        self.readiness.block(Direction::Read, None);
-        self.read_with(|_| Ok(())).await
+        self.next_event(Direction::Read).await
     }
 
     /// Waits until the system says that a write would not block.
@@ -53,8 +57,7 @@ impl<T: Source + 'static> Async<T> {
     ///
     /// As for [`readable`](Self::readable).
     pub async fn writable(&self) -> io::Result<()> {
-        self.readiness.block(Direction::Write, None);
-        self.write_with(|_| Ok(())).await
+        self.next_event(Direction::Write).await
     }
 
     /// Calls `read` until it gives anything but `WouldBlock`, waiting in between.
@@ -75,13 +78,27 @@ impl<T: Source + 'static> Async<T> {
         self.attempt(Direction::Write, write).await
     }
 
+    async fn next_event(&self, direction: Direction) -> io::Result<()> {
+        let until = self.readiness.next_event(direction);
+        let mut waiting = Waiting(&self.readiness, direction, Seat::Own(None));
+        poll_fn(|task| {
+            self.readiness.poll(&self.io, direction, until, &mut waiting.2, task.waker())
+        })
+        .await
+        .map(drop)
+    }
+
     async fn attempt<R>(
         &self,
         direction: Direction,
         mut f: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
         let mut waiting = Waiting(&self.readiness, direction, Seat::Own(None));
-        poll_fn(|task| self.poll_attempt(task, direction, &mut waiting.2, &mut f, |_| false)).await
+        let claim = Claim::default();
+        poll_fn(|task| {
+            self.poll_attempt(task, direction, Some((&mut waiting.2, &claim)), &mut f, |_| false)
+        })
+        .await
     }
 
     /// A read that does not fill `buffer` has emptied a stream, so the next one need not be tried.
@@ -94,7 +111,7 @@ impl<T: Source + 'static> Async<T> {
     ) -> Poll<io::Result<usize>> {
         let room = buffer.len();
         let is_short = |&len: &usize| 0 < len && len < room;
-        self.poll_attempt(task, Direction::Read, &mut Seat::Shared, |io| read(io, buffer), is_short)
+        self.poll_attempt(task, Direction::Read, None, |io| read(io, buffer), is_short)
     }
 
     #[inline]
@@ -103,29 +120,34 @@ impl<T: Source + 'static> Async<T> {
         task: &mut Context<'_>,
         write: impl FnMut(&T) -> io::Result<R>,
     ) -> Poll<io::Result<R>> {
-        self.poll_attempt(task, Direction::Write, &mut Seat::Shared, write, |_| false)
+        self.poll_attempt(task, Direction::Write, None, write, |_| false)
     }
 
+    /// `own` is what a future has of its own, if there is one.
     #[inline]
     fn poll_attempt<R>(
         &self,
         task: &mut Context<'_>,
         direction: Direction,
-        seat: &mut Seat,
+        own: Option<(&mut Seat, &Claim)>,
         mut f: impl FnMut(&T) -> io::Result<R>,
         next_would_block: impl Fn(&R) -> bool,
     ) -> Poll<io::Result<R>> {
+        let mut shared = Seat::Shared;
+        let (seat, claim) = own.unwrap_or((&mut shared, &self.claims[direction as usize]));
         loop {
-            let events = ready!(self.readiness.poll(&self.io, direction, seat, task.waker()))?;
-            ready!(scope::poll_budget(task));
+            let ready =
+                self.readiness.poll(&self.io, direction, Until::Unblocked, seat, task.waker());
+            let events = ready!(ready)?;
+            ready!(claim.poll(task));
             match f(&self.io) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.readiness.block(direction, Some(events))
+                    self.readiness.block(direction, events)
                 }
                 result => {
                     if result.as_ref().is_ok_and(&next_would_block) {
-                        self.readiness.block(direction, Some(events));
+                        self.readiness.block(direction, events);
                     }
                     scope::spend();
                     return Poll::Ready(result);

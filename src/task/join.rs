@@ -9,13 +9,14 @@ use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, io, mem};
 
 use super::executor::Header;
-use super::scope;
-use crate::{Closed, lock};
+use super::scope::{self, Claim};
+use crate::{Closed, Handle, lock};
 
 /// Awaits a spawned future, from any runtime. Dropping it lets the future run on.
 pub struct JoinHandle<T> {
     outcome: Arc<Mutex<Outcome<T>>>,
     header: Arc<Header>,
+    claim: Claim,
 }
 
 /// Why a spawned future has no result.
@@ -37,8 +38,11 @@ pub struct Panic(Mutex<Box<dyn Any + Send>>);
 enum Outcome<T> {
     Pending(Option<Waker>),
     /// `None` if the future was dropped unfinished.
-    Over(Option<Result<T, Panic>>),
+    Over(Option<Result<T, Unclaimed>>),
 }
+
+/// A panic, which goes to its loop's policy unless the handle takes it out.
+struct Unclaimed(Option<(Panic, Handle)>);
 
 /// The other end of a [`JoinHandle`].
 pub(super) struct Completer<T>(Option<Arc<Mutex<Outcome<T>>>>);
@@ -54,7 +58,8 @@ pin_project_lite::pin_project! {
 
 pub(super) fn pair<T>(header: &Arc<Header>) -> (Completer<T>, JoinHandle<T>) {
     let outcome = Arc::new(Mutex::new(Outcome::Pending(None)));
-    (Completer(Some(Arc::clone(&outcome))), JoinHandle { outcome, header: Arc::clone(header) })
+    let completer = Completer(Some(Arc::clone(&outcome)));
+    (completer, JoinHandle { outcome, header: Arc::clone(header), claim: Claim::default() })
 }
 
 impl<T> Completer<T> {
@@ -62,17 +67,20 @@ impl<T> Completer<T> {
         Spawned { future: Some(future), completer: self }
     }
 
-    /// Hands the result back if there is no handle to take it.
-    fn complete(&mut self, result: Option<Result<T, Panic>>) -> Option<Result<T, Panic>> {
-        let outcome = self.0.take()?;
+    fn complete(&mut self, result: Option<Result<T, Unclaimed>>) {
+        let Some(outcome) = self.0.take() else { return };
         let before = mem::replace(&mut *lock(&outcome), Outcome::Over(result));
-        let unclaimed = Arc::into_inner(outcome);
         if let Outcome::Pending(Some(waker)) = before {
             waker.wake();
         }
-        match unclaimed?.into_inner() {
-            Ok(Outcome::Over(result)) => result,
-            _ => None,
+    }
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let Some((panic, home)) = self.0.take() {
+            // A loop that refuses has no policy left to apply.
+            _ = home.post(|_| panic.resume());
         }
     }
 }
@@ -91,13 +99,13 @@ impl<F: Future> Future for Spawned<F> {
         let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Ready(()) };
         let result = match panic::catch_unwind(AssertUnwindSafe(|| future.poll(task))) {
             Ok(polled) => Ok(ready!(polled)),
-            Err(payload) => Err(Panic(Mutex::new(payload))),
+            Err(payload) => Err(payload),
         };
-        this.future.set(None);
-        // With no handle to take it, a panic is the loop's to deal with.
-        if let Some(Err(panic)) = this.completer.complete(Some(result)) {
-            panic.resume();
-        }
+        let dropped = panic::catch_unwind(AssertUnwindSafe(|| this.future.set(None)));
+        let result = result.and_then(|output| dropped.map(|()| output)).map_err(|payload| {
+            Unclaimed(Some((Panic(Mutex::new(payload)), scope::with_context(|cx| cx.handle()))))
+        });
+        this.completer.complete(Some(result));
         Poll::Ready(())
     }
 }
@@ -113,7 +121,7 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(scope::poll_budget(task));
+        ready!(self.claim.poll(task));
         let mut outcome = lock(&self.outcome);
         let result = match &mut *outcome {
             Outcome::Over(result) => result.take(),
@@ -124,10 +132,11 @@ impl<T> Future for JoinHandle<T> {
             }
         };
         scope::spend();
-        Poll::Ready(match result {
-            Some(result) => result.map_err(JoinError::Panicked),
-            None if self.header.is_aborted() => Err(JoinError::Aborted),
-            None => Err(JoinError::Closed),
+        Poll::Ready(match result.map(|result| result.map_err(|mut it| it.0.take())) {
+            Some(Ok(output)) => Ok(output),
+            Some(Err(Some((panic, _)))) => Err(JoinError::Panicked(panic)),
+            _ if self.header.is_aborted() => Err(JoinError::Aborted),
+            _ => Err(JoinError::Closed),
         })
     }
 }
@@ -172,6 +181,9 @@ impl Error for JoinError {}
 
 impl From<JoinError> for io::Error {
     fn from(error: JoinError) -> io::Error {
-        io::Error::other(error)
+        match error {
+            JoinError::Closed => Closed.into(),
+            error => io::Error::other(error),
+        }
     }
 }

@@ -12,6 +12,10 @@ use slab::Slab;
 use super::{executor, scope};
 use crate::{Context, Event, Handle, Interest, Source, WatchId, lock};
 
+/// Nothing says when a user of the shared seat has left. So when there are this many, they are all
+/// woken, and those that still wait come back.
+const MAX_SHARING: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
     Read,
@@ -24,6 +28,15 @@ pub(super) enum Seat {
     /// The one that the `futures-io` traits share, as they have no future to own one.
     Shared,
     Own(Option<usize>),
+}
+
+/// What a future waits for.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Until {
+    /// An attempt is not known to block.
+    Unblocked,
+    /// There has been an event since there were this many.
+    EventAfter(u64),
 }
 
 #[derive(Default)]
@@ -50,7 +63,7 @@ struct Side {
     blocked: bool,
     asked: bool,
     events: u64,
-    shared: Option<Waker>,
+    shared: Vec<Waker>,
     seats: Slab<Option<Waker>>,
 }
 
@@ -58,29 +71,41 @@ struct Side {
 struct Watching(Arc<Readiness>);
 
 impl Readiness {
-    /// Is ready unless that direction is known to block. The result is for `block`.
+    /// The result is the count of events, for `block`.
     #[inline]
     pub(super) fn poll<T: Source + 'static>(
         self: &Arc<Self>,
         io: &Arc<T>,
         direction: Direction,
+        until: Until,
         seat: &mut Seat,
         waker: &Waker,
     ) -> Poll<io::Result<u64>> {
         let mut state = lock(&self.0);
         let side = &mut state.sides[direction as usize];
-        if !side.blocked {
+        let is_ready = match until {
+            Until::Unblocked => !side.blocked,
+            Until::EventAfter(events) => side.events != events,
+        };
+        if is_ready {
             return Poll::Ready(Ok(side.events));
         }
-        let place = match seat {
-            Seat::Shared => &mut side.shared,
+        let (mut replaced, mut crowd) = (None, Vec::new());
+        match seat {
+            Seat::Shared if side.shared.iter().any(|it| it.will_wake(waker)) => {}
+            Seat::Shared => {
+                if side.shared.len() == MAX_SHARING {
+                    crowd = std::mem::take(&mut side.shared);
+                }
+                side.shared.push(waker.clone());
+            }
             Seat::Own(key) => {
                 let key = *key.get_or_insert_with(|| side.seats.insert(None));
-                &mut side.seats[key]
+                if !side.seats[key].as_ref().is_some_and(|it| it.will_wake(waker)) {
+                    replaced = side.seats[key].replace(waker.clone());
+                }
             }
-        };
-        let is_there = place.as_ref().is_some_and(|it| it.will_wake(waker));
-        let replaced = if is_there { None } else { place.replace(waker.clone()) };
+        }
         let was_asked = std::mem::replace(&mut side.asked, true);
         let (home, must_watch) = match &state.watch {
             Watch::On(home, _) if !was_asked => (Some(home.clone()), false),
@@ -90,6 +115,7 @@ impl Readiness {
             state.watch = Watch::Coming;
         }
         drop((state, replaced));
+        crowd.into_iter().for_each(Waker::wake);
 
         if let Some(home) = home {
             let this = Arc::clone(self);
@@ -102,9 +128,13 @@ impl Readiness {
 
     /// Notes that an attempt would block, unless there has been an event since `events`.
     #[inline]
-    pub(super) fn block(&self, direction: Direction, events: Option<u64>) {
+    pub(super) fn block(&self, direction: Direction, events: u64) {
         let side = &mut lock(&self.0).sides[direction as usize];
-        side.blocked |= events.is_none_or(|events| events == side.events);
+        side.blocked |= events == side.events;
+    }
+
+    pub(super) fn next_event(&self, direction: Direction) -> Until {
+        Until::EventAfter(lock(&self.0).sides[direction as usize].events)
     }
 
     pub(super) fn leave(&self, direction: Direction, seat: &Seat) {
@@ -150,11 +180,8 @@ impl Readiness {
         let mut state = lock(&self.0);
         let side = &mut state.sides[direction as usize];
         (side.blocked, side.events) = (false, side.events + 1);
-        let mut wakers = side
-            .shared
-            .take()
-            .into_iter()
-            .chain(side.seats.iter_mut().filter_map(|it| it.1.take()));
+        let seated = side.seats.iter_mut().filter_map(|it| it.1.take());
+        let mut wakers = side.shared.drain(..).chain(seated);
         // Nearly always there is one, and the list is not allocated.
         let (first, others) = (wakers.next(), wakers.collect::<Vec<_>>());
         let still_asked = first.is_some() && direction == Direction::Read;

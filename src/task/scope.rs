@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{self, Poll};
 use std::time::Instant;
 
@@ -81,18 +82,34 @@ pub(super) fn lend<R>(cx: &mut Context, f: impl FnOnce() -> R) -> R {
     CONTEXT.set(cx, f)
 }
 
-/// Gives way if the task has had its share of the turn, or a timer is due. A poll's first two
-/// operations always go ahead: a read and its reply take no longer than a callback does.
+/// One operation's standing with the budget.
 ///
-/// This reads the clock, so ask it only for an operation that looks able to complete.
-#[inline]
-pub(super) fn poll_budget(task: &task::Context<'_>) -> Poll<()> {
-    let spent = SPENT.get();
-    if spent >= 2 && try_with_context(|cx| spent >= BUDGET || cx.is_timer_due()) == Some(true) {
-        task.waker().wake_by_ref();
-        return Poll::Pending;
+/// It is not refused twice running. Otherwise a busy branch of a `select` would use up every poll's
+/// budget, and the branches after it would never complete.
+#[derive(Debug, Default)]
+pub(super) struct Claim {
+    was_refused: AtomicBool,
+}
+
+impl Claim {
+    /// Gives way if the task has had its share of the turn, or a timer is due. A poll's first two
+    /// operations always go ahead: a read and its reply take no longer than a callback does.
+    ///
+    /// This reads the clock, so ask it only for an operation that looks able to complete.
+    #[inline]
+    pub(super) fn poll(&self, task: &task::Context<'_>) -> Poll<()> {
+        let spent = SPENT.get();
+        let is_over = |cx: &mut Context| spent >= BUDGET || cx.is_timer_due();
+        let refuses = spent >= 2
+            && !self.was_refused.load(Relaxed)
+            && try_with_context(is_over) == Some(true);
+        self.was_refused.store(refuses, Relaxed);
+        if refuses {
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
     }
-    Poll::Ready(())
 }
 
 /// Counts an operation that has completed.

@@ -5,7 +5,7 @@ use std::task::{self, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use super::executor;
-use super::scope::{self, with_context};
+use super::scope::{self, Claim, with_context};
 use crate::{Handle, Precision, TimerId};
 
 /// Completes at a deadline, and never before. Dropping it cancels its timer.
@@ -18,6 +18,7 @@ pub struct Sleep {
     deadline: Deadline,
     precision: Option<Precision>,
     armed: Option<Armed>,
+    claim: Claim,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +35,9 @@ struct Armed {
     timer: TimerId,
     waker: Waker,
 }
+
+/// Wakes its future if the loop shuts down first, so that another loop can time it.
+struct Alarm(Option<Waker>);
 
 /// Waits until `delay` has passed. That counts from this call, or if no loop is running on this
 /// thread, from the first poll.
@@ -68,7 +72,7 @@ impl Sleep {
     }
 
     fn new(deadline: Deadline) -> Sleep {
-        Sleep { deadline, precision: None, armed: None }
+        Sleep { deadline, precision: None, armed: None, claim: Claim::default() }
     }
 
     pub(super) fn set(&mut self, deadline: Deadline) {
@@ -82,7 +86,7 @@ impl Sleep {
     /// Like `poll_due`, but completing counts against the task's budget.
     pub(super) fn poll_budgeted(&mut self, task: &task::Context<'_>) -> Poll<(Instant, Instant)> {
         let due = ready!(self.poll_due(task.waker()));
-        ready!(scope::poll_budget(task));
+        ready!(self.claim.poll(task));
         scope::spend();
         Poll::Ready(due)
     }
@@ -97,13 +101,14 @@ impl Sleep {
         if now >= when {
             return Poll::Ready((when, now));
         }
-        if !self.armed.as_ref().is_some_and(|armed| armed.waker.will_wake(waker)) {
+        let will_wake = |armed: &Armed| armed.waker.will_wake(waker) && armed.home.is_current();
+        if !self.armed.as_ref().is_some_and(will_wake) {
             self.armed = Some(with_context(|cx| {
-                let (mut timer, woken) = (cx.timer(), waker.clone());
+                let (mut timer, alarm) = (cx.timer(), Alarm(Some(waker.clone())));
                 if let Some(precision) = self.precision {
                     timer = timer.precision(precision);
                 }
-                let timer = timer.at(when, move |cx| executor::wake_now(cx, |_| woken.wake()));
+                let timer = timer.at(when, move |cx| executor::wake_now(cx, |_| alarm.ring()));
                 Armed { home: cx.handle(), timer, waker: waker.clone() }
             }));
         }
@@ -123,5 +128,21 @@ impl Drop for Armed {
     fn drop(&mut self) {
         let timer = self.timer;
         scope::on_loop(&self.home, move |cx| _ = cx.cancel(timer));
+    }
+}
+
+impl Alarm {
+    fn ring(mut self) {
+        self.0.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        if let Some(waker) = self.0.take()
+            && Handle::current().is_some_and(|home| home.is_closed())
+        {
+            waker.wake();
+        }
     }
 }

@@ -26,7 +26,7 @@ pub fn spawn<F: Future + 'static>(future: F) -> JoinHandle<F::Output> {
 impl Context {
     /// Runs a future on this loop, which alone polls and drops it. It need not be `Send`.
     ///
-    /// A panic comes back through the handle. If that has been dropped, the loop's
+    /// A panic comes back through the handle. If that is dropped without it, the loop's
     /// [`PanicPolicy`](crate::PanicPolicy) applies. At shutdown the future is dropped.
     pub fn spawn<F: Future + 'static>(&mut self, future: F) -> JoinHandle<F::Output> {
         let header = Header::new(self.handle());

@@ -2,21 +2,27 @@
 
 use std::error::Error;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::{Sleep, sleep, sleep_until};
 use crate::Precision;
 
+/// A limit that is seen this late has met a stall, during which the result may have come.
+const STALL: Duration = Duration::from_millis(1);
+/// The loop then gets this many turns to deliver it: one to look, and one to wake the future.
+const TURNS_OF_GRACE: u8 = 2;
+
 pin_project_lite::pin_project! {
-    /// A future with a time limit. If both are ready, the future's result wins.
+    /// A future with a time limit. If both are ready, as after a stall, the future's result wins.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
     pub struct Timeout<F> {
         #[pin]
         future: F,
         limit: Sleep,
+        turns_given: u8,
     }
 }
 
@@ -26,12 +32,12 @@ pub struct Elapsed;
 
 /// Gives `future` until `limit` has passed, counted as [`sleep`] counts.
 pub fn timeout<F: IntoFuture>(limit: Duration, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), limit: sleep(limit) }
+    Timeout { future: future.into_future(), limit: sleep(limit), turns_given: 0 }
 }
 
 /// Gives `future` until `when`.
 pub fn timeout_at<F: IntoFuture>(when: Instant, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), limit: sleep_until(when) }
+    Timeout { future: future.into_future(), limit: sleep_until(when), turns_given: 0 }
 }
 
 impl<F> Timeout<F> {
@@ -46,11 +52,17 @@ impl<F: Future> Future for Timeout<F> {
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        match this.future.poll(task) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            // Outside the budget, which a future that is always busy would leave none of.
-            Poll::Pending => this.limit.poll_due(task.waker()).map(|_| Err(Elapsed)),
+        if let Poll::Ready(output) = this.future.poll(task) {
+            return Poll::Ready(Ok(output));
         }
+        // Outside the budget, which a future that is always busy would leave none of.
+        let (due, now) = ready!(this.limit.poll_due(task.waker()));
+        if now - due < STALL || *this.turns_given == TURNS_OF_GRACE {
+            return Poll::Ready(Err(Elapsed));
+        }
+        *this.turns_given += 1;
+        task.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 

@@ -103,6 +103,18 @@ pub fn ready_pair() -> (Stream, Stream) {
     (near, far)
 }
 
+/// A port of our own that refuses connections, and what keeps it ours.
+///
+/// It is that of a connected socket, because macOS ignores attempts on one that is merely bound.
+pub fn refusing_port() -> (impl Sized, std::net::SocketAddr) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let holder = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    holder.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    holder.connect(&listener.local_addr().unwrap().into()).unwrap();
+    let address = holder.local_addr().unwrap().as_socket().unwrap();
+    ((listener, holder), address)
+}
+
 /// What happened, in order.
 #[derive(Debug)]
 pub struct Log<T = &'static str>(Arc<Mutex<Vec<T>>>);

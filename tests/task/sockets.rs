@@ -59,9 +59,7 @@ fn cancelling_at_each_await_point_leaves_nothing_behind() {
 
 #[test]
 fn a_refused_connection_is_an_error_that_names_the_address() {
-    let closed = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
-    closed.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let address = closed.local_addr().unwrap().as_socket().unwrap();
+    let (_held, address) = refusing_port();
     let error = real_loop().block_on(TcpStream::connect(address)).unwrap().unwrap_err();
     assert!(
         error.kind() == ErrorKind::ConnectionRefused
@@ -125,4 +123,51 @@ fn tls_works_through_futures_rustls() -> Result<(), Box<dyn std::error::Error>> 
     })??;
     assert!(received == secret);
     Ok(())
+}
+
+#[test]
+fn two_tasks_that_wait_to_write_on_one_stream_both_finish() -> io::Result<()> {
+    real_loop().block_on(task::timeout(PATIENCE, async {
+        let (near, mut far) = connected().await?;
+        let near = std::rc::Rc::new(near);
+        let writers = [(); 2].map(|()| {
+            task::spawn(crate::with!(near => async move {
+                (&*near).write_all(&vec![0; 8 << 20]).await
+            }))
+        });
+        task::sleep(10 * MS).await;
+        far.read_exact(&mut vec![0; 16 << 20]).await?;
+        for writer in writers {
+            writer.await??;
+        }
+        Ok(())
+    }))??
+}
+
+#[test]
+fn a_busy_branch_does_not_starve_those_after_it() -> io::Result<()> {
+    let (socket, sink) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
+    let busy = async {
+        while socket.send_to(b"x", sink.local_addr()?).await.is_ok() {}
+        Err(ErrorKind::Other.into())
+    };
+    let others = async {
+        task::sleep(MS).await;
+        sink.recv_from(&mut [0]).await?;
+        Ok(task::spawn(async {}).await?)
+    };
+    real_loop().block_on(task::timeout(PATIENCE, busy.or(others)))??
+}
+
+#[test]
+fn a_dropped_listeners_address_is_free_after_a_yield() -> io::Result<()> {
+    real_loop().block_on(async {
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let address = listener.local_addr()?;
+        let _client = task::spawn(async move { std::net::TcpStream::connect(address) });
+        let _accepted = listener.accept().await?;
+        drop(listener);
+        task::yield_now().await;
+        TcpListener::bind(address).map(drop)
+    })?
 }

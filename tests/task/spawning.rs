@@ -195,3 +195,25 @@ fn a_busy_future_gives_way_to_a_due_timer_after_two_operations() {
         .unwrap();
     assert_eq!(log.entries(), ["ready", "ready", "timer", "ready"]);
 }
+
+#[test]
+fn a_panic_that_its_handle_never_collects_reaches_the_loop() {
+    let mut event_loop = forgiving_loop();
+    let handle = event_loop.spawn(async { panic!("on purpose") });
+    turns(&mut event_loop, 2);
+    assert_eq!(event_loop.handle().stats().panics, 0);
+    drop(handle);
+    turn(&mut event_loop);
+    assert_eq!(event_loop.handle().stats().panics, 1);
+}
+
+#[test]
+fn a_panic_in_a_finished_futures_destructor_reaches_its_handle() {
+    let bomb = OnDrop(Some(|| panic!("on purpose")));
+    let future = std::future::poll_fn(move |_| {
+        bomb.keep();
+        std::task::Poll::Ready(())
+    });
+    let joined = forgiving_loop().block_on(async { task::spawn(future).await }).unwrap();
+    assert!(matches!(joined, Err(task::JoinError::Panicked(_))), "{joined:?}");
+}

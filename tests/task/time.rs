@@ -130,3 +130,44 @@ fn a_sleeping_future_is_not_kept_waiting_by_the_futures_of_a_batch() {
     turn(&mut event_loop);
     assert_eq!(log.entries(), ["timed", "batch"]);
 }
+
+/// As `FuturesUnordered` does, this gives the sleep one waker wherever it is polled.
+#[test]
+fn a_sleep_with_one_waker_outlives_its_first_loop() {
+    struct Wakes(Log<()>);
+
+    impl std::task::Wake for Wakes {
+        fn wake(self: std::sync::Arc<Self>) {
+            self.0.push(());
+        }
+    }
+
+    let (wakes, mut sleep) = (Log::new(), task::sleep(1_000 * SECOND));
+    let waker = std::sync::Arc::new(Wakes(wakes.clone())).into();
+    let mut is_pending = || {
+        let task = &mut std::task::Context::from_waker(&waker);
+        std::pin::Pin::new(&mut sleep).poll(task).is_pending()
+    };
+    assert!(virtual_loop().block_on(async { is_pending() }).unwrap());
+    assert_eq!(wakes.len(), 1);
+
+    let mut second = virtual_loop();
+    assert!(second.block_on(async { is_pending() }).unwrap());
+    run_for(&mut second, 2_000 * SECOND);
+    assert_eq!(wakes.len(), 2);
+}
+
+#[test]
+fn yielding_after_a_sleep_goes_on_in_the_next_turn() {
+    let mut event_loop = virtual_loop();
+    let (handle, log) = (event_loop.handle(), Log::new());
+    let turns = event_loop.block_on(async {
+        task::sleep(SECOND).await;
+        let before = handle.stats().turns;
+        handle.post(log.record("posted")).unwrap();
+        task::yield_now().await;
+        log.push("resumed");
+        handle.stats().turns - before
+    });
+    assert_eq!((turns.unwrap(), log.entries()), (1, vec!["posted", "resumed"]));
+}

@@ -74,3 +74,32 @@ fn waiting_with_no_loop_is_an_error() {
     let (near, _far) = pair();
     assert_eq!(block_on(Async::new(near).readable()).unwrap_err().kind(), ErrorKind::Other);
 }
+
+#[test]
+fn a_task_that_loops_on_writable_does_not_starve_a_writer() {
+    let (near, _far) = pair();
+    let near = Arc::new(Async::new(near));
+    let written = real_loop().block_on(async {
+        task::spawn(crate::with!(near => async move { while near.writable().await.is_ok() {} }));
+        task::yield_now().await;
+        let writer = task::spawn(async move { near.write_with(|mut it| it.write(b"x")).await });
+        task::timeout(PATIENCE, writer).await
+    });
+    assert_eq!(written.unwrap().unwrap().unwrap().unwrap(), 1);
+}
+
+#[test]
+fn data_that_came_in_time_beats_a_timeout_after_a_stall() {
+    let (mut event_loop, (near, mut far)) = (real_loop(), pair());
+    let read = event_loop.block_on(async {
+        task::with_context(|cx| {
+            cx.run_after(std::time::Duration::ZERO, move |cx| {
+                far.write_all(b"x").unwrap();
+                std::thread::sleep(50 * MS);
+                cx.storage().insert(far);
+            })
+        });
+        task::timeout(10 * MS, Async::new(near).read(&mut [0])).await
+    });
+    assert_eq!(read.unwrap().unwrap().unwrap(), 1);
+}

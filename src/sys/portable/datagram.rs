@@ -105,4 +105,18 @@ fn send_one(
             0,
         ),
     }
+    // On a connected socket, macOS and the BSDs refuse even the peer's own address.
+    .or_else(|error| match socket.peer_addr() {
+        Ok(peer) if is_connected(&error) && peer.as_socket() == to.as_socket() => {
+            socket.send_vectored(payload)
+        }
+        _ => Err(error),
+    })
+}
+
+fn is_connected(error: &io::Error) -> bool {
+    #[cfg(unix)]
+    return error.raw_os_error() == Some(libc::EISCONN);
+    #[cfg(windows)]
+    return error.raw_os_error() == Some(windows_sys::Win32::Networking::WinSock::WSAEISCONN);
 }

@@ -157,7 +157,9 @@ fn register(
     match (from.is_paused(), to.is_paused()) {
         (true, true) => Ok(()),
         // SAFETY: likewise.
-        (true, false) => unsafe { system.add_with_mode(source.0, event, mode) },
+        (true, false) => unsafe { system.add_with_mode(source.0, event, mode) }
+            // Over kqueue, `polling` remembers the number even if the system refused it.
+            .inspect_err(|_| _ = system.delete(borrowed)),
         (false, true) => system.delete(borrowed),
         // A kqueue filter keeps the trigger that it was added with.
         (false, false) if (from.trigger() == Trigger::Edge) != (mode == PollMode::Edge) => {

@@ -10,14 +10,26 @@ pub(crate) use super::os::{allow_rebinding, is_still_sending, receive};
 /// The most buffers in one vectored send. Every supported system's `IOV_MAX` is at least 1,024.
 pub(crate) const MAX_BUFFERS: usize = 256;
 
+/// The most bytes in one send. Windows takes any amount, past its buffer's size, which would hide a
+/// slow peer.
+const MAX_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
+
 #[inline]
 pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
-    let len = if cfg!(windows) { bytes.len().min(256 << 10) } else { bytes.len() };
-    // Windows takes any amount in one call, past its buffer's size, which would hide a slow peer.
-    socket.send_with_flags(&bytes[..len], os::SEND_FLAGS)
+    socket.send_with_flags(bytes.get(..MAX_BYTES).unwrap_or(bytes), os::SEND_FLAGS)
 }
 
-pub(crate) fn send_vectored(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+pub(crate) fn send_vectored(socket: &Socket, mut buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    if cfg!(windows) {
+        let left =
+            |room: &mut usize, it: &IoSlice<'_>| room.checked_sub(it.len()).map(|it| *room = it);
+        match buffers.iter().scan(MAX_BYTES, left).count() {
+            fit if fit < buffers.len() && buffers[..fit].iter().all(|it| it.is_empty()) => {
+                return send(socket, &buffers[fit]);
+            }
+            fit => buffers = &buffers[..fit],
+        }
+    }
     socket.send_vectored_with_flags(buffers, os::SEND_FLAGS)
 }
 

@@ -15,7 +15,7 @@ use crate::net::{explain, open, resolve};
 use crate::sys::stream;
 use crate::task::{Async, with_context};
 
-/// A listening TCP socket.
+/// A listening TCP socket. Once dropped, it closes when an [`Async`] does.
 #[derive(Debug)]
 pub struct TcpListener(Async<net::TcpListener>);
 
