@@ -34,7 +34,7 @@ impl Session for Member {
         let lines = Bytes::copy_from_slice(&data[..=last]);
         for member in self.room.lock().unwrap().values() {
             // A member who falls too far behind is closed, and leaves the room in `on_close`.
-            _ = member.send(lines.clone());
+            _ = member.send_bytes(lines.clone());
         }
         lines.len()
     }

@@ -224,3 +224,17 @@ fn an_ended_stream_is_freed_once_its_last_subscriber_has_gone() {
     drop((joined, channel));
     assert_eq!(Arc::strong_count(&token), 1);
 }
+
+#[test]
+fn a_callback_is_dropped_after_its_last_call() {
+    let (mut event_loop, publisher, log) = (virtual_loop(), Publisher::<Item>::new(), Log::new());
+    let mark = log.on_drop("dropped");
+    let _subscription =
+        publisher.channel().subscribe(&mut event_loop, WhenSlow::Skip, move |_, _| {
+            mark.keep();
+            Demand::More
+        });
+    drop(publisher);
+    turns(&mut event_loop, 2);
+    assert_eq!(log.entries(), ["dropped"]);
+}

@@ -157,3 +157,31 @@ fn thousands_of_flows_each_keep_their_own_rate() {
     run_for(&mut event_loop, SECOND + US);
     assert!(flows.iter().all(|(flow, pacer)| pacer.stats().sent == 1 + flow / 100));
 }
+
+#[test]
+fn on_drain_comes_when_the_queue_is_down_to_its_mark() {
+    let (mut rig, drains) = (Rig::new(Pacer::builder(RATE)), Log::new());
+    rig.send(0..10, 1_000);
+    for mark in [0, 3, 10] {
+        let (sent, drains) = (rig.sent.clone(), drains.clone());
+        rig.pacer.on_drain(&mut rig.event_loop, mark, move |_| drains.push((mark, sent.len())));
+    }
+    assert_eq!(drains.len(), 0);
+    rig.after(SECOND);
+    assert_eq!(drains.entries(), [(10, 1), (3, 7), (0, 10)]);
+}
+
+#[test]
+fn on_drain_comes_after_drops_and_clearing_but_not_at_shutdown() {
+    let (mut rig, log) = (Rig::new(Pacer::builder(RATE).max_age(MS)), Log::new());
+    rig.send(0..10, 100_000);
+    rig.pacer.on_drain(&mut rig.event_loop, 0, log.record("dropped"));
+    rig.after(2 * MS);
+    rig.send(0..10, 100_000);
+    rig.pacer.on_drain(&mut rig.event_loop, 0, log.record("cleared"));
+    rig.pacer.clear();
+    rig.send(0..10, 100_000);
+    rig.pacer.on_drain(&mut rig.event_loop, 0, log.record("never"));
+    drop(rig);
+    assert_eq!(log.entries(), ["dropped", "cleared"]);
+}

@@ -157,6 +157,10 @@ impl<T: 'static> Hub<T> {
             }
             _ => self.remove(subscriber),
         }
+        if subscriber.demand.get() == Demand::Stop {
+            // What the callback holds need not wait for the subscription to be dropped.
+            cx.contain(|_| drop(subscriber.callback.replace(Box::new(|_, _| Demand::Stop))));
+        }
         true
     }
 

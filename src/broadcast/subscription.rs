@@ -84,7 +84,7 @@ pub(super) enum Step {
 impl<T: 'static> Channel<T> {
     /// Calls `f` on this loop with each item from the latest key item on, and never inline.
     ///
-    /// A panic in `f` ends this subscription only.
+    /// A panic in `f` ends this subscription only. After its last call, `f` is dropped.
     pub fn subscribe(
         &self,
         cx: &mut Context,

@@ -1,6 +1,8 @@
 //! Why a session ended.
 
-use std::{fmt, io};
+use std::error::Error;
+use std::fmt;
+use std::io::{self, ErrorKind};
 
 /// Why a connection, or a UDP session, ended.
 ///
@@ -18,6 +20,8 @@ pub enum CloseReason {
     Shutdown,
     /// No byte went either way for the idle timeout.
     IdleTimeout,
+    /// The peer sent nothing for the receive timeout.
+    ReceiveTimeout,
     /// The peer took no queued byte for the send timeout.
     SendTimeout,
     /// More was queued than the send limit.
@@ -40,11 +44,27 @@ impl fmt::Display for CloseReason {
             CloseReason::Aborted => "aborted by this side",
             CloseReason::Shutdown => "shut down",
             CloseReason::IdleTimeout => "idle for too long",
+            CloseReason::ReceiveTimeout => "the peer went silent",
             CloseReason::SendTimeout => "the peer stopped reading",
             CloseReason::SendLimit => "too much was waiting to be sent",
             CloseReason::InputLimit => "too much input was left unused",
             CloseReason::Panicked => "the session panicked",
             CloseReason::ConnectFailed(error) | CloseReason::Error(error) => return error.fmt(f),
         })
+    }
+}
+
+impl Error for CloseReason {}
+
+impl From<CloseReason> for io::Error {
+    fn from(reason: CloseReason) -> io::Error {
+        let kind = match reason {
+            CloseReason::ConnectFailed(error) | CloseReason::Error(error) => return error,
+            CloseReason::IdleTimeout | CloseReason::ReceiveTimeout | CloseReason::SendTimeout => {
+                ErrorKind::TimedOut
+            }
+            _ => ErrorKind::ConnectionAborted,
+        };
+        io::Error::new(kind, reason)
     }
 }

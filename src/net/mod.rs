@@ -20,6 +20,7 @@
 
 mod address;
 mod close_reason;
+mod done;
 pub(crate) mod open;
 mod resolve;
 mod tcp;

@@ -43,7 +43,7 @@ impl PacerBuilder {
     }
 
     /// Drops a packet that has waited this long since it was given, or since its own send time.
-    /// The default is 2 s.
+    /// The default is 2 s, which suits live media. For a file, give `Duration::MAX`.
     pub fn max_age(self, max_age: Duration) -> PacerBuilder {
         PacerBuilder { max_age, ..self }
     }

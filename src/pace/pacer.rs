@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::flow::{Flow, Out};
 use super::{PacerBuilder, PacerStats, Rate};
-use crate::{Context, LocalHandle, Payload, TimerId};
+use crate::{Context, LocalHandle, Payload, Reply, TimerId};
 
 /// The most packets let out in one callback, during which no other timer can run.
 const BUDGET: usize = 64;
@@ -29,6 +29,8 @@ struct Shared<P> {
     flow: RefCell<Flow<P>>,
     armed_for: Cell<Option<Instant>>,
     orphaned: Cell<bool>,
+    /// Each waits for the queue to be down to that many packets.
+    waiting: RefCell<Vec<(usize, Reply<()>)>>,
 }
 
 impl<P: Payload> Pacer<P> {
@@ -42,6 +44,8 @@ impl<P: Payload> Pacer<P> {
     }
 
     /// Queues a packet. Returns `false` if it was dropped, because the queue is full.
+    ///
+    /// One that is accepted is still dropped if it waits for [`max_age`](PacerBuilder::max_age).
     pub fn send(&self, cx: &mut Context, packet: P) -> bool {
         self.send_at(cx, cx.now(), packet)
     }
@@ -69,7 +73,23 @@ impl<P: Payload> Pacer<P> {
 
     /// Empties the queue, and returns the packets that were in it.
     pub fn clear(&self) -> Vec<P> {
-        self.0.shared.flow.borrow_mut().clear()
+        let packets = self.0.shared.flow.borrow_mut().clear();
+        self.0.shared.tell_waiters();
+        packets
+    }
+
+    /// Runs `f` once, when no more than `packets` are queued, and never inline. Use it to feed a
+    /// long source a little at a time, or with zero, to learn that the last packet has gone.
+    pub fn on_drain(
+        &self,
+        cx: &mut Context,
+        packets: usize,
+        f: impl FnOnce(&mut Context) + 'static,
+    ) {
+        // An error means that the loop shut down first.
+        let reply = cx.on_reply(|cx, drained| _ = drained.map(|()| f(cx)));
+        self.0.shared.waiting.borrow_mut().push((packets, reply));
+        self.0.shared.tell_waiters();
     }
 
     /// What has become of its packets so far.
@@ -83,8 +103,8 @@ impl<P: Payload> Pacer<P> {
         mut sink: impl FnMut(&mut Context, P) + 'static,
     ) -> Pacer<P> {
         let flow = RefCell::new(Flow::new(options, cx.now()));
-        let shared =
-            Rc::new(Shared { flow, armed_for: Cell::new(None), orphaned: Cell::new(false) });
+        let (armed_for, orphaned, waiting) = Default::default();
+        let shared = Rc::new(Shared { flow, armed_for, orphaned, waiting });
         let (driven, mut timer) = (Rc::clone(&shared), cx.timer());
         if let Some(precision) = options.precision {
             timer = timer.precision(precision);
@@ -109,6 +129,13 @@ impl<P> Shared<P> {
                 Out::Drop(packet) => drop(packet),
             });
         }
+        self.tell_waiters();
+    }
+
+    fn tell_waiters(&self) {
+        let queued = self.flow.borrow().stats.queued_packets;
+        let mut waiting = self.waiting.borrow_mut();
+        waiting.extract_if(.., |it| queued <= it.0).for_each(|(_, reply)| reply.send(()));
     }
 
     fn arm(&self, cx: &mut Context, timer: TimerId) {

@@ -1,19 +1,10 @@
 use std::net::SocketAddr;
 
 use punctual::net::{TcpClient, resolve};
-use socket2::{Domain, Socket, Type};
 
 use crate::common::*;
 use crate::probe::*;
 use crate::with;
-
-/// A port of our own that refuses connections.
-fn closed_port() -> (Socket, SocketAddr) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, address)
-}
 
 fn greeter() -> Probe {
     Probe::new().open(|conn| _ = conn.send(b"hello"))
@@ -22,14 +13,14 @@ fn greeter() -> Probe {
 #[test]
 fn a_client_tries_each_address_until_one_answers() {
     let (pool, mut event_loop, probe, (_held, refusing)) =
-        (pool(1), real_loop(), greeter(), closed_port());
+        (pool(1), real_loop(), greeter(), refusing_port());
     let open = listen().serve(&pool, Probe::echo).unwrap().local_addr().as_ip().unwrap();
     let client = TcpClient::to_addresses([refusing, open]).connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.received() == b"hello");
 
-    client.sender().unwrap().send(" again").unwrap();
+    client.sender().unwrap().send(b" again").unwrap();
     run_until(&mut event_loop, || probe.received() == b"hello again");
-    client.stop(&mut event_loop);
+    client.close(&mut event_loop);
     run_until(&mut event_loop, || probe.count("close") == 1);
     assert_eq!(probe.events.entries(), ["open", "close Closed"]);
 }
@@ -48,7 +39,7 @@ fn names_are_resolved_off_the_loop() {
 
 #[test]
 fn a_failed_attempt_gives_its_session_only_the_reason() {
-    let (_held, refusing) = closed_port();
+    let (_held, refusing) = refusing_port();
     for (client, kind) in [
         (TcpClient::to(refusing), "ConnectionRefused"),
         (TcpClient::to("no port here"), "InvalidInput"),
@@ -67,8 +58,9 @@ fn a_failed_attempt_gives_its_session_only_the_reason() {
 #[test]
 fn an_attempt_that_gets_no_answer_times_out_or_ends_with_its_loop() {
     // Linux ignores attempts to connect to a listener whose backlog is full.
-    let (listener, address) = closed_port();
-    listener.listen(0).unwrap();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    socket2::SockRef::from(&listener).listen(0).unwrap();
     let _filler = std::net::TcpStream::connect(address).unwrap();
     let (mut event_loop, probe) = (virtual_loop(), Probe::new());
     let clients = [1, 9, 9].map(|seconds| {
@@ -78,7 +70,7 @@ fn an_attempt_that_gets_no_answer_times_out_or_ends_with_its_loop() {
     });
 
     run_for(&mut event_loop, 2 * SECOND);
-    clients[1].stop(&mut event_loop);
+    clients[1].close(&mut event_loop);
     drop(event_loop);
 
     let expected = ["close ConnectFailed TimedOut", "close Closed", "close Shutdown"];
@@ -98,7 +90,7 @@ fn the_delay_between_attempts_doubles_up_to_its_limit() {
         }),
     );
     run_for(&mut event_loop, 24 * SECOND);
-    client.stop(&mut event_loop);
+    client.close(&mut event_loop);
     run_for(&mut event_loop, 100 * SECOND);
 
     let attempts = attempts.entries();
@@ -117,4 +109,51 @@ fn a_client_connects_again_after_the_server_closes() {
         .connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.count("close") >= 3);
     assert_eq!(probe.events.entries()[..9], ["open", "eof", "close PeerClosed"].repeat(3));
+}
+
+#[test]
+fn the_delay_grows_against_a_server_that_accepts_and_says_nothing() {
+    let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = TcpClient::to_addresses([silent.local_addr().unwrap()]);
+    let client = client.receive_timeout(SECOND).reconnect(100 * MS, 100 * SECOND);
+    client.connect(&mut event_loop, probe.maker());
+    run_for(&mut event_loop, 60 * SECOND);
+    assert!((2..=10).contains(&probe.count("close")), "{:?}", probe.events.entries());
+}
+
+#[test]
+fn a_client_is_done_only_when_its_peer_has_taken_everything() {
+    let (mut event_loop, listener) =
+        (real_loop(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let probe = greeter().data(|conn, _| (conn.close(), 0).1);
+    let client =
+        TcpClient::to(listener.local_addr().unwrap()).connect(&mut event_loop, probe.maker());
+    client.on_done(&mut event_loop, probe.events.record("done".to_owned()));
+    run_until(&mut event_loop, || probe.count("open") == 1);
+    let mut peer = listener.accept().unwrap().0;
+    std::io::Write::write_all(&mut peer, b"x").unwrap();
+    run_until(&mut event_loop, || probe.count("close") == 1);
+    turns(&mut event_loop, 3);
+    assert_eq!(probe.count("done"), 0);
+
+    assert_eq!(read_all(peer), b"hello");
+    run_until(&mut event_loop, || probe.count("done") == 1);
+    assert_eq!(event_loop.handle().stats().watches, 0);
+}
+
+#[test]
+fn a_client_that_never_connects_is_done_after_its_session_has_heard() {
+    for reconnects in [false, true] {
+        let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+        let client = TcpClient::to_addresses(Vec::<SocketAddr>::new());
+        let client = if reconnects { client.reconnect(SECOND, SECOND) } else { client };
+        let client = client.connect(&mut event_loop, probe.maker());
+        client.on_done(&mut event_loop, probe.events.record("done".to_owned()));
+        run_for(&mut event_loop, MS);
+        assert_eq!(probe.count("done"), usize::from(!reconnects));
+        client.close(&mut event_loop);
+        run_for(&mut event_loop, 10 * SECOND);
+        assert_eq!(probe.events.entries(), ["close ConnectFailed InvalidInput", "done"]);
+    }
 }

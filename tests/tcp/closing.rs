@@ -121,7 +121,7 @@ fn a_panic_closes_that_session_only() {
 fn dropping_the_loop_sends_what_it_can_and_closes_once() {
     let mut rig = Rig::new(listen(), Probe::new());
     let sender = rig.conn(|conn| conn.sender());
-    sender.send("last words").unwrap();
+    sender.send(b"last words").unwrap();
     drop(rig.event_loop);
     assert_eq!(rig.probe.events.entries(), ["open", "close Shutdown"]);
     assert_eq!(read_all(rig.peer), b"last words");

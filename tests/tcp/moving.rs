@@ -29,7 +29,7 @@ fn a_connection_moves_with_its_input_output_and_id() {
         conn.sender()
     });
     turn(&mut rig.event_loop);
-    sender.send("in transit").unwrap();
+    sender.send(b"in transit").unwrap();
     drop(std::mem::replace(&mut rig.event_loop, target));
 
     rig.peer.write_all(b"line\n").unwrap();
@@ -147,7 +147,7 @@ fn senders_on_other_threads_keep_their_order_across_moves() {
             let (sender, pool) = (&sender, &pool);
             scope.spawn(move || {
                 for i in 0..10_000u16 {
-                    sender.send([&[name][..], &i.to_be_bytes()].concat()).unwrap();
+                    sender.send(&[&[name][..], &i.to_be_bytes()].concat()).unwrap();
                     if i % 100 == 0 {
                         let target = pool.handles()[usize::from(i) / 100 % 3].clone();
                         sender.post(move |conn| conn.move_to::<Probe>(&target)).unwrap();

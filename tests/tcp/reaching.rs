@@ -46,9 +46,9 @@ fn a_close_from_another_thread_waits_behind_the_data() {
     let (mut rig, data) = (Rig::new(listen_narrow(), Probe::new()), Bytes::from(pattern(LOTS)));
     let sender = rig.conn(|conn| conn.sender());
     let thread = thread::spawn(with!(data => move || {
-        data.chunks(1_000).for_each(|chunk| sender.send(data.slice_ref(chunk)).unwrap());
+        data.chunks(1_000).for_each(|chunk| sender.send_bytes(data.slice_ref(chunk)).unwrap());
         sender.close();
-        assert_eq!(sender.send("too late"), Err(SendError::Closed));
+        assert_eq!(sender.send(b"too late"), Err(SendError::Closed));
     }));
     assert!(rig.peer_reads(ALL) == data);
     thread.join().unwrap();
@@ -59,11 +59,11 @@ fn a_close_from_another_thread_waits_behind_the_data() {
 fn posts_keep_their_place_among_the_data_and_a_close_loses_none_of_it() {
     let mut rig = Rig::new(listen(), Probe::new());
     let sender = rig.conn(|conn| conn.sender());
-    sender.send("a").unwrap();
+    sender.send(b"a").unwrap();
     sender.post(|conn| _ = conn.send(b"b")).unwrap();
-    sender.send("c").unwrap();
+    sender.send(b"c").unwrap();
     sender.post(|conn| conn.close()).unwrap();
-    sender.send("d").unwrap();
+    sender.send(b"d").unwrap();
     assert_eq!(sender.queued_bytes(), 3);
     assert_eq!(rig.peer_reads(ALL), b"abcd");
 }
@@ -72,7 +72,7 @@ fn posts_keep_their_place_among_the_data_and_a_close_loses_none_of_it() {
 fn a_stalled_loop_does_not_let_a_sender_queue_without_bound() {
     let mut rig = Rig::new(listen().send_limit(10_000), Probe::new());
     let sender = rig.conn(|conn| conn.sender());
-    let refusal = (0..1_000).find_map(|_| sender.send(vec![0; 100]).err());
+    let refusal = (0..1_000).find_map(|_| sender.send(&[0; 100]).err());
     assert_eq!(refusal, Some(SendError::Limit));
     assert_eq!(rig.event_loop.handle().stats().queued_tasks, 1);
     assert_eq!(rig.until_closed(), ["open", "close SendLimit"]);

@@ -130,3 +130,13 @@ fn a_shutdown_before_the_loop_has_started_accepting_still_ends() {
     drop(blocked);
     assert_eq!(server.wait(), Ok(()));
 }
+
+#[test]
+fn a_server_that_has_shut_down_keeps_nothing_of_the_users() {
+    let (pool, log) = (pool(2), Log::new());
+    let mark = log.on_drop(());
+    let server = listen().serve(&pool, move || (mark.keep(), Probe::new()).1).unwrap();
+    server.shutdown(SECOND);
+    server.wait().unwrap();
+    wait_until(|| log.len() == 1);
+}

@@ -29,6 +29,10 @@ impl UdpSession for Counter {
         }
     }
 
+    fn on_shutdown(&mut self, peer: &mut Peer<'_>) {
+        peer.send(b"bye");
+    }
+
     fn on_close(&mut self, _: &mut Context, why: CloseReason) {
         self.closed.push(format!("{why:?}"));
     }
@@ -60,9 +64,10 @@ fn each_peer_has_one_session_and_the_loops_share_them() {
     assert_eq!((logs.opened.len(), server.sessions(), homes.len()), (60, 60, 3));
 
     server.shutdown();
-    wait_until(|| server.sessions() == 0);
+    server.wait().unwrap();
+    assert!(server.sessions() == 0 && peers.iter().all(|peer| peer.receive() == b"bye"));
     assert_eq!(logs.closed.entries(), ["Shutdown"; 60]);
-    assert_eq!((server.stats().received, server.stats().sent), (180, 180));
+    assert_eq!((server.stats().received, server.stats().sent), (180, 240));
 }
 
 #[test]
@@ -81,6 +86,7 @@ fn sessions_keep_their_peers_when_another_loop_closes() {
     wait_until(|| gone.len() == 1);
 
     for (peer, stays) in peers.iter().zip(stays) {
+        assert!(stays || peer.receive() == b"bye");
         assert_eq!(ask(peer, &server, b""), if stays { 2 } else { 1 });
     }
     assert_eq!(server.sessions(), 60);
@@ -136,4 +142,34 @@ fn a_silent_peer_expires_and_its_id_with_it() {
 
     assert_eq!(logs.closed.entries(), ["IdleTimeout"]);
     assert_eq!((id.with(&mut event_loop, |_| ()), server.sessions()), (None, 0));
+}
+
+#[test]
+fn a_local_server_takes_sessions_that_are_not_send_and_says_when_it_is_done() {
+    let (mut event_loop, peer, made) = (real_loop(), Plain::new(), std::rc::Rc::new(()));
+    let logs = Counter { count: 0, opened: Log::new(), closed: Log::new() };
+    let make = crate::with!(logs, made => move || (logs.clone(), &made).0);
+    let server = listen().serve_local(&mut event_loop, make).unwrap();
+    server.on_done(&mut event_loop, logs.closed.record("done".to_owned()));
+    peer.send(b"", server.local_addr());
+    run_until(&mut event_loop, || server.sessions() == 1);
+
+    server.shutdown();
+    assert_eq!(server.wait(), Err(punctual::CallError::WouldDeadlock));
+    run_until(&mut event_loop, || logs.closed.len() == 2);
+
+    assert_eq!(logs.closed.entries(), ["Shutdown", "done"]);
+    assert_eq!(std::rc::Rc::strong_count(&made), 1);
+}
+
+#[test]
+fn a_peer_that_sent_during_a_stall_keeps_its_session() {
+    let (pool, peer) = (pool(1), Plain::new());
+    let (server, _) = serve(listen().idle_timeout(SECOND), &pool);
+    assert_eq!(ask(&peer, &server, b""), 1);
+    let stall = block(pool.pick());
+    peer.send(b"", server.local_addr());
+    std::thread::sleep(SECOND + 50 * MS);
+    drop(stall);
+    assert_eq!(peer.receive(), [2]);
 }

@@ -14,28 +14,27 @@ use super::options::Options;
 use super::roster::{Roster, Ticket};
 use super::{ConnectionId, Session};
 use crate::net::Address;
+use crate::net::done::Busy;
 use crate::sys::stream;
-use crate::{Context, Interest, LoopGroup, WatchId};
+use crate::{Closed, Context, Interest, LoopGroup, WatchId};
 
 /// The most connections accepted in one callback, during which no timer can run.
 const ACCEPT_BUDGET: usize = 8;
 /// How long to stop for after a failure, such as running out of descriptors.
 const BACK_OFF: Duration = Duration::from_millis(100);
 
-/// A server's listening socket. The fields drop in order, so the roster is told last.
+/// A server's listening socket. The fields drop in order, so it is busy to the last.
 pub(super) struct Listener {
     pub(super) socket: Arc<Socket>,
     pub(super) _file: Option<SocketFile>,
     pub(super) options: Arc<Options>,
-    pub(super) roster: Listening,
+    pub(super) roster: Arc<Roster>,
+    pub(super) busy: Busy,
 }
 
 /// Removes a Unix socket's file when dropped.
 #[derive(Debug)]
 pub(super) struct SocketFile(pub(super) PathBuf);
-
-/// Tells the roster when it is dropped.
-pub(super) struct Listening(pub(super) Arc<Roster>);
 
 /// A connection on its way to its first loop.
 pub(super) struct Accepted {
@@ -47,43 +46,50 @@ pub(super) struct Accepted {
 
 type Place = dyn Fn(&mut Context, Accepted);
 
-/// Accepts on one of `loops`, and on another if that one shuts down.
-pub(super) fn start_on<S: Session>(
+/// Gives connections to a group of loops. If the one that accepts shuts down, and so drops this,
+/// another takes over.
+struct Dealer {
     loops: LoopGroup,
     listener: Arc<Listener>,
-    make_session: Arc<impl Fn() -> S + Send + Sync + 'static>,
-) -> io::Result<()> {
-    let shared = (loops.clone(), listener, make_session);
-    let started = loops.handles().iter().any(|handle| {
-        let (loops, listener, make_session) = shared.clone();
-        let start = move |cx: &mut Context| {
-            let (others, heir, make) =
-                (loops.clone(), Arc::downgrade(&listener), Arc::clone(&make_session));
-            // An error means that no loop is left to accept for.
-            cx.on_shutdown(move |_| {
-                _ = heir.upgrade().map(|listener| start_on(others, listener, make))
-            });
-            start(
-                cx,
-                listener,
-                Rc::new(move |cx, accepted| place(cx, &loops, &make_session, accepted)),
-            );
-        };
-        handle.post(start).is_ok()
-    });
-    if started { Ok(()) } else { Err(crate::Closed.into()) }
+    make_session: Arc<MakeSession>,
 }
 
-fn place<S: Session>(
-    cx: &mut Context,
+pub(super) type MakeSession = dyn Fn() -> Box<dyn Session> + Send + Sync;
+
+/// Accepts on the first of `loops` that is open.
+pub(super) fn start_on(
     loops: &LoopGroup,
-    make_session: &Arc<impl Fn() -> S + Send + Sync + 'static>,
-    accepted: Accepted,
-) {
-    let make_session = Arc::clone(make_session);
-    let open = move |cx: &mut Context| accepted.open(cx, &*make_session);
-    if let Err(refused) = loops.pick().try_post(open) {
-        cx.defer(refused.into_inner());
+    listener: &Arc<Listener>,
+    make_session: &Arc<MakeSession>,
+) -> Result<(), Closed> {
+    let started = loops.handles().iter().any(|handle| {
+        let (loops, listener) = (loops.clone(), Arc::clone(listener));
+        let make_session = Arc::clone(make_session);
+        let begin = move |cx: &mut Context| {
+            let dealer = Dealer { loops, listener: Arc::clone(&listener), make_session };
+            start(cx, listener, Rc::new(move |cx, accepted| dealer.deal(cx, accepted)));
+        };
+        handle.post(begin).is_ok()
+    });
+    if started { Ok(()) } else { Err(Closed) }
+}
+
+impl Dealer {
+    fn deal(&self, cx: &mut Context, accepted: Accepted) {
+        let make_session = Arc::clone(&self.make_session);
+        let open = move |cx: &mut Context| accepted.open(cx, &*make_session);
+        if let Err(refused) = self.loops.pick().try_post(open) {
+            cx.defer(refused.into_inner());
+        }
+    }
+}
+
+impl Drop for Dealer {
+    fn drop(&mut self) {
+        if !self.listener.roster.is_shutting_down() {
+            // An error means that no loop is left to accept for.
+            _ = start_on(&self.loops, &self.listener, &self.make_session);
+        }
     }
 }
 
@@ -97,9 +103,9 @@ pub(super) fn start(cx: &mut Context, listener: Arc<Listener>, place: Rc<Place>)
         }
     });
     match watch {
-        Ok(watch) if listener.roster.0.listen_at(cx.handle(), watch) => {}
+        Ok(watch) if listener.roster.listen_at(cx.handle(), watch) => {}
         Ok(watch) => _ = cx.unwatch(watch),
-        Err(_) if listener.roster.0.is_shutting_down() => {}
+        Err(_) if listener.roster.is_shutting_down() => {}
         Err(error) => {
             tracing::warn!(%error, "cannot watch a listener; trying again in {BACK_OFF:?}");
             cx.run_after(BACK_OFF, |cx| start(cx, listener, place));
@@ -130,7 +136,7 @@ impl Listener {
             match stream::accept(&self.socket) {
                 // Past the limit, the socket is closed at once.
                 Ok((socket, peer)) => {
-                    if let Some(ticket) = self.roster.0.admit() {
+                    if let Some(ticket) = self.roster.admit(&self.busy) {
                         let (peer, options) = (Address::of(&peer), Arc::clone(&self.options));
                         place(cx, Accepted { socket, peer, options, ticket });
                     }
@@ -149,20 +155,14 @@ impl Listener {
 }
 
 impl Accepted {
-    pub(super) fn open<S: Session>(self, cx: &mut Context, make_session: impl FnOnce() -> S) {
+    pub(super) fn open(self, cx: &mut Context, make_session: impl FnOnce() -> Box<dyn Session>) {
         let Accepted { socket, peer, options, ticket } = self;
         // The listener took the same options, so this fails only if the peer has gone, which the
         // first read reports.
         _ = options.apply(&socket, &peer);
         let state = State::new(options, Owner::Server(ticket), cx.now());
         let detached = Detached { id: ConnectionId::next(), peer, socket, state };
-        detached.attach(cx, Box::new(make_session()), |session, conn| session.on_open(conn));
-    }
-}
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        self.0.close_listener();
+        detached.attach(cx, make_session(), |session, conn| session.on_open(conn));
     }
 }
 

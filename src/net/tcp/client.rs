@@ -15,6 +15,7 @@ use super::link::{Owner, State};
 use super::options::{Options, option_setters};
 use super::{CloseReason, ConnectionId, Sender, Session};
 use crate::net::Address;
+use crate::net::done::{Busy, Done};
 use crate::{Context, TimerId};
 
 /// Where to connect, and the options for the connection. End it with [`connect`](Self::connect).
@@ -24,10 +25,10 @@ pub struct TcpClientBuilder {
     target: Target,
     connect_timeout: Duration,
     back_off: Option<(Duration, Duration)>,
-    options: Options,
+    options: Box<Options>,
 }
 
-/// A client at work on its loop. Start with [`to`](Self::to). Dropping this does not stop it.
+/// A client at work on its loop. Start with [`to`](Self::to). Dropping this does not close it.
 #[derive(Clone)]
 pub struct TcpClient(Rc<Inner>);
 
@@ -37,6 +38,9 @@ struct Inner {
     stage: RefCell<Stage>,
     /// The longest that the last wait could have been.
     last_delay: Cell<Duration>,
+    done: Done,
+    /// `None` once it will connect no more.
+    busy: RefCell<Option<Busy>>,
 }
 
 enum Stage {
@@ -57,7 +61,7 @@ impl TcpClientBuilder {
     /// Connects again, with a new session, whenever an attempt fails or the connection closes.
     ///
     /// The delay doubles from `first` up to `longest`, less up to a quarter at random. It starts
-    /// over after a connection that lasted longer than the delay before it.
+    /// over after a connection that lasted longer than `longest`.
     pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClientBuilder {
         TcpClientBuilder { back_off: Some((first, longest)), ..self }
     }
@@ -73,11 +77,14 @@ impl TcpClientBuilder {
         cx: &mut Context,
         mut make_session: impl FnMut() -> S + 'static,
     ) -> TcpClient {
+        let (done, busy) = Done::new();
         let client = TcpClient(Rc::new(Inner {
             plan: self,
             make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
             stage: RefCell::new(Stage::Stopped),
             last_delay: Cell::new(Duration::ZERO),
+            done,
+            busy: RefCell::new(Some(busy)),
         }));
         client.dial(cx);
         client
@@ -85,7 +92,7 @@ impl TcpClientBuilder {
 
     fn of(target: Target) -> TcpClientBuilder {
         let connect_timeout = Duration::from_secs(10);
-        TcpClientBuilder { target, connect_timeout, back_off: None, options: Options::default() }
+        TcpClientBuilder { target, connect_timeout, back_off: None, options: Box::default() }
     }
 }
 
@@ -113,17 +120,32 @@ impl TcpClient {
 
     /// Connects no more. A connection is closed in good order, and an attempt in progress ends
     /// with [`Closed`](CloseReason::Closed). `cx` is the loop that it was started on.
-    pub fn stop(&self, cx: &mut Context) {
+    ///
+    /// Keep the loop running until [`on_done`](Self::on_done), or the last bytes may be lost.
+    pub fn close(&self, cx: &mut Context) {
         self.stop_for(cx, CloseReason::Closed);
     }
 
+    /// Runs `f` on the loop of `cx` once the client will connect no more and its last socket has
+    /// closed, or when that loop shuts down.
+    ///
+    /// This can be later than the session's `on_close`, since the socket waits for the peer to
+    /// take everything.
+    pub fn on_done(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
+        self.0.done.then(cx, f);
+    }
+
     fn stop_for(&self, cx: &mut Context, reason: CloseReason) {
+        let busy = self.0.busy.take();
         match self.0.stage.replace(Stage::Stopped) {
             Stage::Dialling(dial, id) => {
                 dial.cancel(cx);
                 Dialling::of(cx).0.borrow_mut().remove(&id);
                 let this = self.clone();
-                cx.defer(move |cx| this.tell_a_session(cx, reason));
+                cx.defer(move |cx| {
+                    this.tell_a_session(cx, reason);
+                    drop(busy);
+                });
             }
             Stage::Connected(sender) => sender.close(),
             Stage::Waiting(timer) => _ = cx.cancel(timer),
@@ -133,7 +155,7 @@ impl TcpClient {
 
     fn dial(&self, cx: &mut Context) {
         let (plan, id, this) = (&self.0.plan, ConnectionId::next(), self.clone());
-        let options = Arc::new(plan.options);
+        let options = Arc::new(*plan.options);
         let dial = Dial::start(
             cx,
             &plan.target,
@@ -163,8 +185,10 @@ impl TcpClient {
         peer: Address,
         options: Arc<Options>,
     ) {
+        let Some(busy) = self.0.busy.borrow().clone() else { return };
         let (this, opened) = (self.clone(), cx.now());
-        let owner = Owner::Client(cx.on_reply(move |cx, _| this.retry(cx, cx.now() - opened)));
+        let closed = cx.on_reply(move |cx, _| this.retry(cx, cx.now() - opened));
+        let owner = Owner::Client { closed: Some(Box::new(closed)), _busy: busy };
         let mut state = State::new(options, owner, opened);
         self.0.stage.replace(Stage::Connected(state.sender(id, cx)));
         let session = self.0.make_session.borrow_mut()();
@@ -183,10 +207,10 @@ impl TcpClient {
     fn retry(&self, cx: &mut Context, lasted: Duration) {
         let was_stopped = matches!(self.0.stage.replace(Stage::Stopped), Stage::Stopped);
         let wanted = self.0.plan.back_off.filter(|_| !was_stopped && !cx.handle().is_closed());
-        let Some((first, longest)) = wanted else { return };
+        let Some((first, longest)) = wanted else { return drop(self.0.busy.take()) };
         let last = self.0.last_delay.get();
         let delay =
-            if lasted > last { first } else { last.saturating_mul(2).max(first) }.min(longest);
+            if lasted > longest { first } else { last.saturating_mul(2).max(first) }.min(longest);
         self.0.last_delay.set(delay);
         let (this, jitter) = (self.clone(), (delay / 4).mul_f64(fastrand::f64()));
         self.0.stage.replace(Stage::Waiting(cx.run_after(delay - jitter, move |cx| this.dial(cx))));

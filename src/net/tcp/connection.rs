@@ -92,6 +92,8 @@ impl Connection<'_> {
     }
 
     /// Stops calls of `on_data` and `on_eof`. The peer is held back once the system's buffers fill.
+    ///
+    /// The idle timeout goes on counting meanwhile, but the receive timeout does not.
     pub fn pause_reading(&mut self) {
         let mut state = self.link.state.borrow_mut();
         if state.takes_input() {
@@ -133,7 +135,11 @@ impl Connection<'_> {
         self.settle();
     }
 
-    /// Sends what is queued, then closes. No more input is delivered.
+    /// Sends what is queued, then closes. No more input is delivered, and `on_close` comes later,
+    /// never from inside this call.
+    ///
+    /// The socket outlives the session until the peer has everything. Before ending its loop, wait
+    /// for the server's or client's `on_done`.
     pub fn close(&mut self) {
         let mut state = self.link.state.borrow_mut();
         if state.is_open() {
@@ -223,6 +229,7 @@ impl Connection<'_> {
             mailbox.note_queued(state.outbox.len());
         }
         state.timeouts.note_backlog(!state.outbox.is_empty(), self.cx);
+        state.timeouts.note_listening(state.takes_input(), &state.options, self.cx);
         let (interest, deadline) = (state.interest(), state.timeouts.first());
         drop(guard);
         self.wake_by(deadline);

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::mem;
 
-use super::link::{Reading, Writing};
+use super::link::{Reading, State, Writing};
 use super::table::Table;
 use super::{CloseReason, Connection, Session};
 use crate::Event;
@@ -93,7 +93,7 @@ impl Connection<'_> {
     }
 
     #[inline]
-    fn read(&mut self, buffer: &mut [u8]) {
+    pub(super) fn read(&mut self, buffer: &mut [u8]) {
         self.offer_again();
         if !self.link.state.borrow().interest().is_readable() {
             return;
@@ -123,7 +123,8 @@ impl Connection<'_> {
         if !state.is_open() {
             return;
         }
-        state.timeouts.note_traffic(self.cx);
+        let State { timeouts, options, .. } = &mut *state;
+        timeouts.note_input(options, self.cx);
         if state.input.is_empty() {
             drop(state);
             let used = self.offer(fresh);

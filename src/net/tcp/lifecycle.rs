@@ -31,7 +31,7 @@ impl Detached {
     ) {
         let Detached { id, peer, socket, state } = self;
         let (table, interest) = (Table::of(cx), state.interest());
-        let shutdown = state.ticket().and_then(|ticket| ticket.enrol(cx.handle()));
+        let shutdown = state.owner.ticket().and_then(|ticket| ticket.enrol(cx.handle()));
         let (state, session) = (RefCell::new(state), RefCell::new(session));
         let (watch, timer) = (Cell::new(None), Cell::new(None));
         let link = Rc::new(Link { id, peer, socket, state, session, watch, timer });
@@ -111,7 +111,7 @@ impl Connection<'_> {
 
 /// Takes a connection that has ended off the loop, and tells its session.
 pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
-    let Some((Detached { socket, state, .. }, mut session)) = Detached::from(cx, id) else {
+    let Some((Detached { socket, mut state, .. }, mut session)) = Detached::from(cx, id) else {
         return;
     };
     let Phase::Over(reason) = state.phase else { return };
@@ -127,8 +127,13 @@ pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
         && matches!(reason, CloseReason::Closed | CloseReason::Shutdown);
     cx.contain(|cx| session.on_close(cx, reason));
     cx.contain(|_| drop(session));
+    if let Owner::Client { closed, .. } = &mut state.owner {
+        *closed = None;
+    }
     if lingers {
-        let ticket = if let Owner::Server(ticket) = state.owner { Some(ticket) } else { None };
-        linger::start(cx, socket, ticket);
+        linger::start(cx, socket, state.owner);
+    } else {
+        // Before the owner hears of it.
+        drop(socket);
     }
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use socket2::Socket;
 
+use super::link::Owner;
 use super::roster::Ticket;
 use super::table::Table;
 use crate::net::is_transient;
@@ -21,17 +22,17 @@ const LONGEST: Duration = Duration::from_secs(30);
 
 struct Linger {
     socket: Socket,
-    /// The socket counts against its server's limit until this is dropped.
-    ticket: Option<Ticket>,
+    /// Until this is dropped the socket counts against its server's limit, and the owner is not done.
+    owner: Owner,
     latest: Instant,
     watch: OnceCell<WatchId>,
 }
 
 crate::sys::source_is_field!(Linger, socket);
 
-pub(super) fn start(cx: &mut Context, socket: Socket, ticket: Option<Ticket>) {
+pub(super) fn start(cx: &mut Context, socket: Socket, owner: Owner) {
     let linger =
-        Rc::new(Linger { socket, ticket, latest: cx.now() + LONGEST, watch: OnceCell::new() });
+        Rc::new(Linger { socket, owner, latest: cx.now() + LONGEST, watch: OnceCell::new() });
     let (table, timed) = (Table::of(cx), Rc::clone(&linger));
     let first = linger.next_check(cx);
     let timer = cx.timer().starting_at(first).every(QUIET, move |cx, tick| {
@@ -58,7 +59,7 @@ pub(super) fn start(cx: &mut Context, socket: Socket, ticket: Option<Ticket>) {
 
 impl Linger {
     fn next_check(&self, cx: &Context) -> Instant {
-        let shutdown = self.ticket.as_ref().and_then(Ticket::deadline);
+        let shutdown = self.owner.ticket().and_then(Ticket::deadline);
         shutdown.into_iter().fold(self.latest.min(cx.now() + QUIET), Instant::min)
     }
 

@@ -15,6 +15,7 @@ use super::roster::Ticket;
 use super::timeouts::Timeouts;
 use super::{CloseReason, ConnectionId, Session};
 use crate::net::Address;
+use crate::net::done::Busy;
 use crate::{Interest, Reply, TimerId, WatchId};
 
 /// A connection on its current loop.
@@ -58,7 +59,11 @@ pub(super) struct State {
 /// Whoever must hear that the connection is gone. Dropping it tells them.
 pub(super) enum Owner {
     Server(Ticket),
-    Client(#[expect(dead_code, reason = "it is only dropped")] Reply<()>),
+    /// The reply goes when the session has closed, and the rest when the socket has.
+    Client {
+        closed: Option<Box<Reply<()>>>,
+        _busy: Busy,
+    },
 }
 
 pub(super) enum Phase {
@@ -145,11 +150,13 @@ impl State {
             CloseReason::Closed
         }
     }
+}
 
+impl Owner {
     pub(super) fn ticket(&self) -> Option<&Ticket> {
-        match &self.owner {
+        match self {
             Owner::Server(ticket) => Some(ticket),
-            Owner::Client(_) => None,
+            Owner::Client { .. } => None,
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::net::Address;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Options {
     pub(super) idle_timeout: Duration,
+    pub(super) receive_timeout: Duration,
     pub(super) send_timeout: Duration,
     pub(super) low_water: usize,
     pub(super) high_water: usize,
@@ -25,6 +26,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             idle_timeout: Duration::MAX,
+            receive_timeout: Duration::MAX,
             send_timeout: Duration::from_secs(60),
             low_water: 64 << 10,
             high_water: 256 << 10,
@@ -68,6 +70,14 @@ macro_rules! option_setters {
         /// never, which `Duration::MAX` means.
         pub fn idle_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.idle_timeout = timeout;
+            self
+        }
+
+        /// Closes a connection whose peer sends nothing for this long, whatever this side sends:
+        /// the check for a missed heartbeat. It counts only while the session is reading. The
+        /// default is never.
+        pub fn receive_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.options.receive_timeout = timeout;
             self
         }
 

@@ -113,7 +113,7 @@ impl Rebalancer {
         let is_ours = |id: &ConnectionId| {
             let links = table.links.borrow();
             links.get(id).is_some_and(|link| {
-                link.state.borrow().ticket().is_some_and(|it| it.is_on(&roster))
+                link.state.borrow().owner.ticket().is_some_and(|it| it.is_on(&roster))
             })
         };
         let chosen = choose(shares, load, load - its_load, is_ours);

@@ -1,35 +1,35 @@
 //! What a server's loops and its handle share: who is connected, and whether it is shutting down.
 
-use std::mem;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::table::Table;
 use super::timeouts::Deadline;
-use crate::{Context, Handle, Reply, WatchId, lock};
+use crate::net::done::Busy;
+use crate::{Context, Handle, WatchId, lock};
 
 pub(super) struct Roster {
     limit: usize,
     state: Mutex<State>,
-    done: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     connections: usize,
-    listener_closed: bool,
     listener: Option<(Handle, WatchId)>,
     /// Every loop that has had one of the connections.
     loops: Vec<Handle>,
     shutdown: Option<Deadline>,
-    waiting: Vec<Reply<()>>,
 }
 
 /// One connection's place on the roster.
-pub(super) struct Ticket(Arc<Roster>);
+pub(super) struct Ticket {
+    roster: Arc<Roster>,
+    _busy: Busy,
+}
 
 impl Roster {
     pub(super) fn new(limit: usize) -> Arc<Roster> {
-        Arc::new(Roster { limit, state: Mutex::default(), done: Condvar::new() })
+        Arc::new(Roster { limit, state: Mutex::default() })
     }
 
     pub(super) fn connections(&self) -> usize {
@@ -37,11 +37,11 @@ impl Roster {
     }
 
     /// Returns `None` at the limit.
-    pub(super) fn admit(self: &Arc<Self>) -> Option<Ticket> {
+    pub(super) fn admit(self: &Arc<Self>, busy: &Busy) -> Option<Ticket> {
         let mut state = lock(&self.state);
         (state.connections < self.limit).then(|| {
             state.connections += 1;
-            Ticket(Arc::clone(self))
+            Ticket { roster: Arc::clone(self), _busy: busy.clone() }
         })
     }
 
@@ -50,10 +50,6 @@ impl Roster {
         let mut state = lock(&self.state);
         state.listener = Some((handle, watch));
         state.shutdown.is_none()
-    }
-
-    pub(super) fn close_listener(&self) {
-        self.update(|state| state.listener_closed = true);
     }
 
     pub(super) fn is_shutting_down(&self) -> bool {
@@ -75,40 +71,13 @@ impl Roster {
         }
     }
 
-    pub(super) fn wait(&self) {
-        let waited = self.done.wait_while(lock(&self.state), |state| !state.is_done());
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
-    }
-
-    /// Drops `reply` once the server is done.
-    pub(super) fn notify(&self, reply: Reply<()>) {
-        self.update(|state| state.waiting.push(reply));
-    }
-
     fn shut_down_here(self: &Arc<Self>, cx: &mut Context, deadline: Deadline) {
-        for id in
-            Table::of(cx).ids(|link| link.state.borrow().ticket().is_some_and(|it| it.is_on(self)))
+        for id in Table::of(cx)
+            .ids(|link| link.state.borrow().owner.ticket().is_some_and(|it| it.is_on(self)))
         {
             // One callback each, so that timers run between them.
             cx.defer(move |cx| _ = id.with(cx, |conn| conn.begin_shutdown(deadline)));
         }
-    }
-
-    fn update(&self, change: impl FnOnce(&mut State)) {
-        let mut state = lock(&self.state);
-        change(&mut state);
-        if state.is_done() {
-            let waiting = mem::take(&mut state.waiting);
-            drop(state);
-            self.done.notify_all();
-            drop(waiting);
-        }
-    }
-}
-
-impl State {
-    fn is_done(&self) -> bool {
-        self.listener_closed && self.connections == 0
     }
 }
 
@@ -116,7 +85,7 @@ impl Ticket {
     /// Says that the connection is now on this loop. Returns the deadline of a shutdown that it
     /// may have missed on the way.
     pub(super) fn enrol(&self, handle: Handle) -> Option<Deadline> {
-        let mut state = lock(&self.0.state);
+        let mut state = lock(&self.roster.state);
         if !state.loops.contains(&handle) {
             state.loops.push(handle);
         }
@@ -124,16 +93,16 @@ impl Ticket {
     }
 
     pub(super) fn deadline(&self) -> Deadline {
-        lock(&self.0.state).shutdown.flatten()
+        lock(&self.roster.state).shutdown.flatten()
     }
 
     pub(super) fn is_on(&self, roster: &Arc<Roster>) -> bool {
-        Arc::ptr_eq(&self.0, roster)
+        Arc::ptr_eq(&self.roster, roster)
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.0.update(|state| state.connections -= 1);
+        lock(&self.roster.state).connections -= 1;
     }
 }

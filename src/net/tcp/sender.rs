@@ -32,13 +32,22 @@ impl Sender {
         self.0.id
     }
 
-    /// Sends `bytes`, without copying them.
+    /// Sends a copy of `bytes`.
     ///
     /// # Errors
     ///
     /// See [`SendError`].
-    pub fn send(&self, bytes: impl Into<Bytes>) -> Result<(), SendError> {
-        self.0.push(Mail::Data(bytes.into()), Accepts::Everything)
+    pub fn send(&self, bytes: &[u8]) -> Result<(), SendError> {
+        self.send_bytes(Bytes::copy_from_slice(bytes))
+    }
+
+    /// Like [`send`](Self::send), but `bytes` is shared, not copied.
+    ///
+    /// # Errors
+    ///
+    /// As for `send`.
+    pub fn send_bytes(&self, bytes: Bytes) -> Result<(), SendError> {
+        self.0.push(Mail::Data(bytes), Accepts::Everything)
     }
 
     /// Runs `f` on the connection's loop, unless the connection closes first. A panic in `f`

@@ -9,12 +9,13 @@ use std::{fmt, io};
 
 use socket2::Socket;
 
-use super::acceptor::{self, Accepted, Listener, Listening, SocketFile};
+use super::acceptor::{self, Accepted, Listener, MakeSession, SocketFile};
 use super::options::{Options, option_setters};
 use super::roster::Roster;
 use super::{Session, rebalance};
+use crate::net::done::Done;
 use crate::net::{Address, explain, open};
-use crate::{CallError, Context, Handle, LoopGroup};
+use crate::{CallError, Context, LoopGroup};
 
 /// A listening socket and the options of a [`TcpServer`]. End it with one of the `serve` methods.
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub struct TcpServer {
     roster: Arc<Roster>,
     address: Address,
     loops: LoopGroup,
+    done: Done,
 }
 
 impl TcpServerBuilder {
@@ -56,7 +58,8 @@ impl TcpServerBuilder {
         make_session: impl Fn() -> S + Send + Sync + 'static,
     ) -> io::Result<TcpServer> {
         let (server, listener) = self.prepare(loops.into())?;
-        acceptor::start_on(server.loops.clone(), listener, Arc::new(make_session))?;
+        let make_session: Arc<MakeSession> = Arc::new(move || Box::new(make_session()));
+        acceptor::start_on(&server.loops, &listener, &make_session)?;
         Ok(server)
     }
 
@@ -90,7 +93,7 @@ impl TcpServerBuilder {
         let make_session = Rc::new(RefCell::new(make_session));
         let place = move |cx: &mut Context, accepted: Accepted| {
             let make_session = Rc::clone(&make_session);
-            cx.defer(move |cx| accepted.open(cx, || make_session.borrow_mut()()));
+            cx.defer(move |cx| accepted.open(cx, || Box::new(make_session.borrow_mut()())));
         };
         acceptor::start(cx, listener, Rc::new(place));
         Ok(server)
@@ -111,14 +114,15 @@ impl TcpServerBuilder {
         let address = Address::of(&socket.local_addr()?);
         options.apply(&socket, &address).map_err(|error| explain(&error, "set a socket option"))?;
         socket.set_nonblocking(true)?;
-        let roster = Roster::new(max_connections);
+        let (roster, (done, busy)) = (Roster::new(max_connections), Done::new());
         let listener = Listener {
             socket: Arc::new(socket),
             _file: file,
             options: Arc::new(options),
-            roster: Listening(Arc::clone(&roster)),
+            roster: Arc::clone(&roster),
+            busy,
         };
-        Ok((TcpServer { roster, address, loops }, Arc::new(listener)))
+        Ok((TcpServer { roster, address, loops, done }, Arc::new(listener)))
     }
 }
 
@@ -180,19 +184,15 @@ impl TcpServer {
     ///
     /// # Errors
     ///
-    /// `WouldDeadlock` where [`Handle::call`] on one of its loops would give that.
+    /// `WouldDeadlock` where [`Handle::call`](crate::Handle::call) on one of its loops would give that.
     pub fn wait(&self) -> Result<(), CallError> {
-        if self.loops.handles().iter().any(Handle::would_deadlock) {
-            return Err(CallError::WouldDeadlock);
-        }
-        self.roster.wait();
-        Ok(())
+        self.done.wait(&self.loops)
     }
 
     /// Runs `f` on the loop of `cx` when [`wait`](Self::wait) would return, or when that loop
     /// shuts down.
     pub fn on_done(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
-        self.roster.notify(cx.on_reply(|cx, _| f(cx)));
+        self.done.then(cx, f);
     }
 }
 

@@ -5,16 +5,18 @@
 use std::time::{Duration, Instant};
 
 use super::options::Options;
+use super::table::Table;
 use super::{CloseReason, Connection};
 use crate::{Context, Precision};
 
 /// Lets the timeouts of connections that opened together share a wake-up.
 const SLACK: Precision = Precision::Within(Duration::from_millis(2));
 
-/// Laid out to keep `idle`, which every message reads, near the rest of what it reads.
+/// Laid out to keep `idle` and `receive`, which every message reads, near the rest of what it reads.
 #[repr(C)]
 pub(super) struct Timeouts {
     idle: Option<Instant>,
+    receive: Option<Instant>,
     idle_timeout: Duration,
     send_timeout: Duration,
     send: Option<Instant>,
@@ -29,7 +31,7 @@ impl Timeouts {
     pub(super) fn new(options: &Options, now: Instant) -> Timeouts {
         let Options { idle_timeout, send_timeout, .. } = *options;
         let idle = now.checked_add(idle_timeout);
-        Timeouts { idle_timeout, send_timeout, idle, send: None, shutdown: None }
+        Timeouts { idle_timeout, send_timeout, idle, receive: None, send: None, shutdown: None }
     }
 
     pub(super) fn set_idle(&mut self, timeout: Duration, now: Instant) {
@@ -40,6 +42,22 @@ impl Timeouts {
     pub(super) fn note_traffic(&mut self, cx: &Context) {
         if self.idle.is_some() {
             self.idle = cx.now().checked_add(self.idle_timeout);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_input(&mut self, options: &Options, cx: &Context) {
+        self.note_traffic(cx);
+        if self.receive.is_some() {
+            self.receive = cx.now().checked_add(options.receive_timeout);
+        }
+    }
+
+    pub(super) fn note_listening(&mut self, is_listening: bool, options: &Options, cx: &Context) {
+        if !is_listening || options.receive_timeout == Duration::MAX {
+            self.receive = None;
+        } else if self.receive.is_none() {
+            self.receive = cx.now().checked_add(options.receive_timeout);
         }
     }
 
@@ -56,13 +74,14 @@ impl Timeouts {
     }
 
     pub(super) fn first(&self) -> Option<Instant> {
-        [self.idle, self.send, self.shutdown.flatten()].into_iter().flatten().min()
+        [self.idle, self.receive, self.send, self.shutdown.flatten()].into_iter().flatten().min()
     }
 
     fn expired(&self, now: Instant) -> Option<CloseReason> {
         let deadlines = [
             (self.shutdown.flatten(), CloseReason::Shutdown),
             (self.send, CloseReason::SendTimeout),
+            (self.receive, CloseReason::ReceiveTimeout),
             (self.idle, CloseReason::IdleTimeout),
         ];
         deadlines.into_iter().find(|(at, _)| at.is_some_and(|at| at <= now)).map(|(_, why)| why)
@@ -92,8 +111,14 @@ impl Connection<'_> {
         // The system reports room only once there is a good deal, which can take a slow reader
         // longer than the timeout.
         self.flush();
-        let expired = self.link.state.borrow().timeouts.expired(self.cx.now());
-        match expired {
+        let (link, now) = (self.link, self.cx.now());
+        let expired = || link.state.borrow().timeouts.expired(now);
+        if matches!(expired(), Some(CloseReason::IdleTimeout | CloseReason::ReceiveTimeout)) {
+            // If the loop has stalled, input that came in time is still waiting.
+            let table = Table::of(self.cx);
+            self.read(&mut table.buffer.borrow_mut());
+        }
+        match expired() {
             Some(reason) => self.end(reason),
             None => self.write_on(),
         }

@@ -23,6 +23,9 @@ pub trait UdpSession: Any {
     /// A datagram has arrived.
     fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]);
 
+    /// The server or its loop is shutting down, and `on_close` is next. What is sent here still goes.
+    fn on_shutdown(&mut self, peer: &mut Peer<'_>) {}
+
     /// The session is over. This comes exactly once and last, after a panic or at shutdown too.
     fn on_close(&mut self, cx: &mut Context, why: CloseReason) {}
 }

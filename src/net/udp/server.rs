@@ -8,12 +8,13 @@ use std::{fmt, io};
 use socket2::Socket;
 
 use super::directory::Directory;
-use super::shard::{Intake, ServerId, Shard};
+use super::shard::{Intake, Plan, ServerId, Shard};
 use super::socket::Prepared;
-use super::{UdpSession, UdpSocket, UdpSocketBuilder, UdpStats};
+use super::{UdpSession, UdpSocketBuilder, UdpStats};
+use crate::net::done::Done;
 use crate::net::explain;
 use crate::sys::datagram;
-use crate::{Closed, LoopGroup};
+use crate::{CallError, Closed, Context, LoopGroup};
 
 /// A running UDP server, with one [`UdpSession`] for each peer's address. It can be cloned and
 /// sent anywhere; dropping it does not stop the server.
@@ -40,9 +41,10 @@ pub struct UdpServer {
     address: SocketAddr,
     directory: Arc<Directory>,
     sockets: Vec<Weak<Socket>>,
+    done: Done,
 }
 
-/// A bound socket and the options of a [`UdpServer`]. End it with [`serve`](Self::serve).
+/// A bound socket and the options of a [`UdpServer`]. End it with one of the `serve` methods.
 #[derive(Debug)]
 #[must_use = "nothing is received until it is told to serve"]
 pub struct UdpServerBuilder {
@@ -80,46 +82,56 @@ impl UdpServerBuilder {
     ) -> io::Result<UdpServer> {
         let loops =
             LoopGroup::new(loops.into().handles().iter().filter(|it| !it.is_closed()).cloned());
-        let loops = loops.map_err(|_| Closed)?;
-        let sockets = sockets_for(loops.handles().len(), self.socket, &self.options)?;
-        let server = UdpServer {
-            id: ServerId::next(),
-            address: sockets[0].0.address,
-            directory: Arc::new(Directory::new(
-                loops.clone(),
-                self.idle_timeout,
-                self.max_sessions,
-            )),
-            sockets: sockets
-                .iter()
-                .filter(|it| it.1 != Intake::Nothing)
-                .map(|it| Arc::downgrade(&it.0.socket))
-                .collect(),
-        };
+        let (server, plans) = self.prepare(loops.map_err(|_| Closed)?)?;
         let make_session = Arc::new(make_session);
         // The first loop starts last, because it may forward to the others.
-        for (handle, (prepared, intake)) in loops.handles().iter().zip(sockets).rev() {
-            let (id, directory, make) =
-                (server.id, Arc::clone(&server.directory), Arc::clone(&make_session));
+        for (handle, plan) in server.directory.loops.handles().iter().zip(plans).rev() {
+            let make_session = Arc::clone(&make_session);
             // A loop that has closed since drops its socket, and the others take its peers.
             _ = handle.post(move |cx| {
-                let socket = UdpSocket::attach(cx, prepared, Arc::clone(&directory.counters));
-                let counters = Arc::clone(&directory.counters);
-                if let Err(error) = Shard::start(
-                    cx,
-                    id,
-                    socket,
-                    intake,
-                    directory,
-                    Box::new(move || Box::new(make())),
-                ) {
+                if let Err(error) = plan.start(cx, move || make_session()) {
                     tracing::error!(%error, "a loop cannot watch its UDP server's socket");
-                    counters.note(&error);
-                    Shard::stop(cx, id);
                 }
             });
         }
         Ok(server)
+    }
+
+    /// Serves on this loop alone, so `make_session` need not be `Send`.
+    ///
+    /// # Errors
+    ///
+    /// The system's.
+    pub fn serve_local<S: UdpSession>(
+        self,
+        cx: &mut Context,
+        make_session: impl FnMut() -> S + 'static,
+    ) -> io::Result<UdpServer> {
+        let (server, mut plans) = self.prepare(cx.handle().into())?;
+        plans.remove(0).start(cx, make_session).map(|()| server)
+    }
+
+    /// Returns a plan for each loop.
+    fn prepare(self, loops: LoopGroup) -> io::Result<(UdpServer, Vec<Plan>)> {
+        let sockets = sockets_for(loops.handles().len(), self.socket, &self.options)?;
+        let directory = Arc::new(Directory::new(loops, self.idle_timeout, self.max_sessions));
+        let (id, (done, busy)) = (ServerId::next(), Done::new());
+        let receiving = sockets.iter().filter(|it| it.1 != Intake::Nothing);
+        let server = UdpServer {
+            id,
+            address: sockets[0].0.address,
+            directory: Arc::clone(&directory),
+            sockets: receiving.map(|it| Arc::downgrade(&it.0.socket)).collect(),
+            done,
+        };
+        let plan = |(socket, intake)| Plan {
+            id,
+            socket,
+            intake,
+            directory: Arc::clone(&directory),
+            busy: busy.clone(),
+        };
+        Ok((server, sockets.into_iter().map(plan).collect()))
     }
 }
 
@@ -168,14 +180,31 @@ impl UdpServer {
         self.directory.counters.snapshot(drops.reduce(|sum, more| sum + more))
     }
 
-    /// Has each loop stop receiving, close its sessions, and send what they queued. This returns at
-    /// once.
+    /// Has each loop stop receiving, call its sessions' [`on_shutdown`](UdpSession::on_shutdown),
+    /// close them, and send what they queued.
+    ///
+    /// This returns at once; see [`wait`](Self::wait) and [`on_done`](Self::on_done).
     pub fn shutdown(&self) {
         let id = self.id;
         for handle in self.directory.loops.handles() {
             // A loop that refuses has done this already.
             _ = handle.post(move |cx| Shard::stop(cx, id));
         }
+    }
+
+    /// Blocks until the server has stopped on every loop.
+    ///
+    /// # Errors
+    ///
+    /// `WouldDeadlock` where [`Handle::call`](crate::Handle::call) on one of its loops would give that.
+    pub fn wait(&self) -> Result<(), CallError> {
+        self.done.wait(&self.directory.loops)
+    }
+
+    /// Runs `f` on the loop of `cx` when [`wait`](Self::wait) would return, or when that loop
+    /// shuts down.
+    pub fn on_done(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
+        self.done.then(cx, f);
     }
 }
 

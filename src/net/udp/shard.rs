@@ -11,16 +11,22 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::directory::Directory;
 use super::peer::Entry;
+use super::socket::Prepared;
 use super::{Datagram, Peer, PeerId, Route, UdpSession, UdpSocket};
 use crate::net::CloseReason;
+use crate::net::done::Busy;
 use crate::{Context, Handle, Precision};
 
 /// Lets the expiries of many sessions share a wake-up.
 const SLACK: Precision = Precision::Within(Duration::from_millis(2));
+
+/// An expiry that is this late has met a stall, during which the peer may have sent. It waits as
+/// long again, for the socket to be read.
+const STALL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ServerId(u64);
@@ -36,13 +42,24 @@ pub(super) enum Intake {
     Nothing,
 }
 
+/// A shard on its way to its loop.
+pub(super) struct Plan {
+    pub(super) id: ServerId,
+    pub(super) socket: Prepared,
+    pub(super) intake: Intake,
+    pub(super) directory: Arc<Directory>,
+    pub(super) busy: Busy,
+}
+
+/// The fields drop in order, so it is busy to the last.
 pub(super) struct Shard {
     id: ServerId,
     pub(super) socket: UdpSocket,
     intake: Intake,
     directory: Arc<Directory>,
-    make_session: Box<dyn Fn() -> Box<dyn UdpSession>>,
+    make_session: RefCell<Box<dyn FnMut() -> Box<dyn UdpSession>>>,
     entries: RefCell<HashMap<SocketAddr, Rc<Entry>>>,
+    _busy: Busy,
 }
 
 #[derive(Default)]
@@ -59,42 +76,65 @@ impl ServerId {
     }
 }
 
-impl Shard {
-    pub(super) fn start(
+impl Shards {
+    fn of(cx: &mut Context) -> Rc<Shards> {
+        cx.storage().get().unwrap_or_else(|| {
+            cx.on_shutdown(|cx| {
+                let ids: Vec<_> = Shards::of(cx).0.borrow().keys().copied().collect();
+                ids.into_iter().for_each(|id| Shard::stop(cx, id));
+            });
+            cx.storage().get_or_insert_with(Shards::default)
+        })
+    }
+}
+
+impl Plan {
+    pub(super) fn start<S: UdpSession>(
+        self,
         cx: &mut Context,
-        id: ServerId,
-        socket: UdpSocket,
-        intake: Intake,
-        directory: Arc<Directory>,
-        make_session: Box<dyn Fn() -> Box<dyn UdpSession>>,
+        mut make_session: impl FnMut() -> S + 'static,
     ) -> io::Result<()> {
+        let Plan { id, socket, intake, directory, busy } = self;
+        let counters = Arc::clone(&directory.counters);
+        let socket = UdpSocket::attach(cx, socket, Arc::clone(&counters));
         let shard = Rc::new(Shard {
             id,
-            socket,
+            socket: socket.clone(),
             intake,
             directory,
-            make_session,
+            make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
             entries: RefCell::default(),
+            _busy: busy,
         });
-        cx.storage()
-            .get_or_insert_with(Shards::default)
-            .0
-            .borrow_mut()
-            .insert(id, Rc::clone(&shard));
-        cx.on_shutdown(move |cx| Shard::stop(cx, id));
+        Shards::of(cx).0.borrow_mut().insert(id, Rc::clone(&shard));
         if intake == Intake::Nothing {
             return Ok(());
         }
-        shard.socket.clone().receive(cx, move |cx, _, datagram| shard.deliver(cx, datagram))
+        socket.receive(cx, move |cx, _, datagram| shard.deliver(cx, datagram)).inspect_err(
+            |error| {
+                counters.note(error);
+                Shard::stop(cx, id);
+            },
+        )
     }
+}
 
+impl Shard {
     pub(super) fn stop(cx: &mut Context, id: ServerId) {
         let Some(shard) = Shard::find(cx, id) else { return };
         shard.socket.stop_receiving(cx);
         let entries: Vec<_> = shard.entries.borrow().values().cloned().collect();
-        entries.iter().for_each(|entry| shard.finish(cx, entry));
+        for entry in &entries {
+            let mut peer = Peer { cx, shard: &shard, entry };
+            if !peer.is_ending() {
+                peer.call(|session, peer| session.on_shutdown(peer));
+            }
+            shard.finish(cx, entry);
+        }
         shard.directory.forget_loop(&cx.handle());
-        cx.storage().get_or_insert_with(Shards::default).0.borrow_mut().remove(&id);
+        Shards::of(cx).0.borrow_mut().remove(&id);
+        // Behind the flush of what the sessions have just sent.
+        cx.defer(move |_| drop(shard));
     }
 
     pub(super) fn find(cx: &mut Context, id: ServerId) -> Option<Rc<Shard>> {
@@ -170,7 +210,7 @@ impl Shard {
     }
 
     fn open(&self, cx: &mut Context, route: Route) -> Option<Rc<Entry>> {
-        let Some(session) = cx.contain(|_| (self.make_session)()) else {
+        let Some(session) = cx.contain(|_| self.make_session.borrow_mut()()) else {
             self.directory.forget(route.peer);
             return None;
         };
@@ -192,11 +232,19 @@ impl Shard {
 
 /// A datagram only notes the time. The timer is left alone, and looks again when it fires.
 fn watch_for_silence(peer: &mut Peer<'_>) {
-    let (id, timeout, since) =
-        (peer.id(), peer.shard.directory.idle_timeout, peer.entry.last_heard.get());
-    let timer = peer.cx.timer().precision(SLACK).starting_at(since).after(timeout, move |cx| {
-        id.with(cx, |peer| match peer.cx.now() - peer.entry.last_heard.get() >= timeout {
-            true => peer.end(CloseReason::IdleTimeout),
+    let (since, timeout) = (peer.entry.last_heard.get(), peer.shard.directory.idle_timeout);
+    let Some(due) = since.checked_add(timeout) else { return };
+    if_silent_until(peer, due, move |peer| match peer.cx.now() {
+        now if now - due < STALL => peer.end(CloseReason::IdleTimeout),
+        now => if_silent_until(peer, now + STALL, |peer| peer.end(CloseReason::IdleTimeout)),
+    });
+}
+
+fn if_silent_until(peer: &mut Peer<'_>, when: Instant, then: impl FnOnce(&mut Peer<'_>) + 'static) {
+    let (id, since) = (peer.id(), peer.entry.last_heard.get());
+    let timer = peer.cx.timer().precision(SLACK).at(when, move |cx| {
+        id.with(cx, |peer| match peer.entry.last_heard.get() == since {
+            true => then(peer),
             false => watch_for_silence(peer),
         });
     });

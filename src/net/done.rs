@@ -1,0 +1,57 @@
+//! Learning that a server or a client has finished, on whatever loops it was at work.
+
+use std::mem;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::{CallError, Context, Handle, LoopGroup, Reply, lock};
+
+/// Comes true when the last clone of its [`Busy`] is dropped.
+#[derive(Clone, Default)]
+pub(super) struct Done(Arc<(Mutex<State>, Condvar)>);
+
+/// Held by each part that is still at work.
+#[derive(Clone)]
+pub(super) struct Busy(#[expect(dead_code, reason = "it is only dropped")] Arc<Last>);
+
+struct Last(Done);
+
+#[derive(Default)]
+struct State {
+    is_done: bool,
+    waiting: Vec<Reply<()>>,
+}
+
+impl Done {
+    pub(super) fn new() -> (Done, Busy) {
+        let done = Done::default();
+        (done.clone(), Busy(Arc::new(Last(done))))
+    }
+
+    /// `loops` are those that have the work to finish.
+    pub(super) fn wait(&self, loops: &LoopGroup) -> Result<(), CallError> {
+        if loops.handles().iter().any(Handle::would_deadlock) {
+            return Err(CallError::WouldDeadlock);
+        }
+        let (state, changed) = &*self.0;
+        let waited = changed.wait_while(lock(state), |state| !state.is_done);
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        Ok(())
+    }
+
+    pub(super) fn then(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
+        let reply = cx.on_reply(|cx, _| f(cx));
+        let mut state = lock(&self.0.0);
+        if !state.is_done {
+            state.waiting.push(reply);
+        }
+    }
+}
+
+impl Drop for Last {
+    fn drop(&mut self) {
+        let (state, changed) = &*self.0.0;
+        let before = mem::replace(&mut *lock(state), State { is_done: true, waiting: Vec::new() });
+        changed.notify_all();
+        drop(before);
+    }
+}
