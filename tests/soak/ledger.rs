@@ -1,0 +1,119 @@
+//! Counts of what was promised and what was done.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+macro_rules! facts {
+    ($($name:ident),* $(,)?) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(crate) enum Fact { $($name),* }
+        const FACTS: &[Fact] = &[$(Fact::$name),*];
+    };
+}
+
+facts![
+    TaskAccepted,
+    TaskRefused,
+    TaskRan,
+    FutureSpawned,
+    FutureFinished,
+    FutureDropped,
+    TimerArmed,
+    TimerFired,
+    TimerCancelled,
+    TimerDropped,
+    ConnectionOpened,
+    ConnectionClosed,
+    ConnectionMoved,
+    ConnectionReset,
+    ConnectionTimedOut,
+    ConnectionShutDown,
+    StreamWhole,
+    ByteEchoed,
+    ItemDelivered,
+    PacketAccepted,
+    PacketPaced,
+    PeerOpened,
+    PeerClosed,
+    DatagramReceived,
+    Panicked,
+    DescriptorsRanOut,
+];
+
+/// One round's counts. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct Ledger(Arc<[AtomicU64; FACTS.len()]>);
+
+/// The payload of a panic that is part of the plan.
+pub(crate) struct Deliberate;
+
+impl Ledger {
+    pub(crate) fn note(&self, fact: Fact) {
+        self.note_many(fact, 1);
+    }
+
+    pub(crate) fn note_many(&self, fact: Fact, count: usize) {
+        self.0[fact as usize].fetch_add(count as u64, SeqCst);
+    }
+
+    pub(crate) fn count(&self, fact: Fact) -> u64 {
+        self.0[fact as usize].load(SeqCst)
+    }
+
+    pub(crate) fn panic(&self) -> ! {
+        self.note(Fact::Panicked);
+        std::panic::panic_any(Deliberate)
+    }
+
+    /// Notes `promise` now, and `otherwise` if the result is dropped unsettled.
+    pub(crate) fn owe(&self, promise: Fact, otherwise: Fact) -> Debt {
+        self.note(promise);
+        Debt { ledger: self.clone(), outcome: otherwise }
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_balanced(&self, promised: Fact, outcomes: &[Fact]) {
+        let done: u64 = outcomes.iter().map(|&fact| self.count(fact)).sum();
+        assert_eq!(self.count(promised), done, "{promised:?} against {outcomes:?}");
+    }
+}
+
+pub(crate) struct Debt {
+    ledger: Ledger,
+    outcome: Fact,
+}
+
+impl Debt {
+    pub(crate) fn settle(mut self, outcome: Fact) {
+        self.outcome = outcome;
+    }
+}
+
+impl Drop for Debt {
+    fn drop(&mut self) {
+        self.ledger.note(self.outcome);
+    }
+}
+
+/// Every round's counts.
+#[derive(Default)]
+pub(crate) struct Tally([u64; FACTS.len()]);
+
+impl Tally {
+    pub(crate) fn add(&mut self, ledger: &Ledger) {
+        FACTS.iter().for_each(|&fact| self.0[fact as usize] += ledger.count(fact));
+    }
+
+    pub(crate) fn assert_everything_happened(&self) {
+        for &fact in FACTS {
+            assert!(self.0[fact as usize] > 0, "the run was too short for any {fact:?}");
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        FACTS.iter().try_for_each(|&fact| writeln!(f, "{:>14} {fact:?}", self.0[fact as usize]))
+    }
+}

@@ -1,0 +1,60 @@
+//! Mixes everything on a pool, and checks that nothing is lost, early or leaked. Linux only.
+//!
+//! ```sh
+//! cargo test --release --all-features --test soak -- --seconds 600 --seed 1
+//! ```
+//!
+//! The seed fixes each actor's choices, but not how the threads interleave.
+
+mod connections;
+mod ledger;
+mod media;
+mod process;
+mod round;
+mod tasks;
+mod timers;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use fastrand::Rng;
+
+use crate::ledger::Tally;
+use crate::process::Usage;
+
+#[derive(Parser)]
+struct Args {
+    /// How long to go on starting rounds.
+    #[arg(long, default_value_t = 20)]
+    seconds: u64,
+
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+
+    /// Do the work in this process. Otherwise a child does, and is stopped and continued.
+    #[arg(long)]
+    in_place: bool,
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let (time, mut random) = (Duration::from_secs(args.seconds), Rng::with_seed(args.seed));
+    if !args.in_place {
+        return process::run_stopping_and_continuing(time, &mut random);
+    }
+    process::prepare();
+
+    // Half the rounds share one pool, so that a leak inside a loop adds up.
+    let (lasting, start) = (round::pool(), Instant::now());
+    let (mut tally, mut usages) = (Tally::default(), Vec::new());
+    while start.elapsed() < time {
+        tally.add(&round::run_to_rest(&lasting, &mut random));
+        tally.add(&round::run_and_shut_down(round::pool(), &mut random));
+        usages.push(Usage::now());
+    }
+    println!("{} rounds\n{tally}", 2 * usages.len());
+    tally.assert_everything_happened();
+    Usage::assert_level(&usages);
+    ExitCode::SUCCESS
+}
