@@ -1,4 +1,22 @@
-#![doc = include_str!("../README.md")]
+//! An event loop for each thread: socket readiness, tasks posted between threads, and timers that
+//! fire on time, to the microsecond, even when the loop is busy.
+//!
+//! ```
+//! use std::time::Duration;
+//! use punctual::{EventLoop, Precision};
+//!
+//! let mut event_loop = EventLoop::new()?;
+//! event_loop.timer().precision(Precision::Exact).after(Duration::from_micros(500), |cx| cx.stop());
+//! event_loop.run()?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! An [`EventLoop`] lends each callback its [`Context`], which arms timers and watches descriptors.
+//! Other threads reach it through a [`Handle`]. A [`Pool`] is several loops on their own threads.
+//!
+//! Each module needs the cargo feature of its name: `broadcast`, `net`, `pace`, `signal` or `task`.
+//! None is on by default. The manual is in the source's `docs` folder.
+
 #![deny(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
@@ -52,6 +70,13 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 /// Compiles and runs the manual's examples.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[cfg(feature = "net")]
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../docs/equivalents.md")]
+    struct Equivalents;
     #[doc = include_str!("../docs/timers.md")]
     struct Timers;
     #[cfg(feature = "net")]
