@@ -3,10 +3,13 @@
 mod load;
 mod measure;
 mod peers;
+mod plot;
 mod report;
 mod row;
 mod rows;
 mod runner;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
@@ -25,6 +28,10 @@ struct Args {
     /// Also count instructions and system calls, with valgrind.
     #[arg(long)]
     count: bool,
+
+    /// Draw the idle and busy rows' lateness to this SVG file.
+    #[arg(long)]
+    plot: Option<PathBuf>,
 
     /// Run just this contender, once and in this process, and print JSON. For profilers too.
     #[arg(long, requires = "rows")]
@@ -53,5 +60,5 @@ fn main() -> Result<()> {
     }
     let results = runner::run_all(&rows, args.rounds, args.count)?;
     print!("{}", report::tables(&rows, &results));
-    Ok(())
+    args.plot.map_or(Ok(()), |path| plot::lateness(&rows, &results, &path))
 }

@@ -1,5 +1,6 @@
 //! The results as Markdown tables.
 
+use crate::plot;
 use crate::row::{Bound, Results, Row, Series, Target};
 
 pub fn tables(rows: &[Row], results: &Results) -> String {
@@ -18,7 +19,7 @@ pub fn tables(rows: &[Row], results: &Results) -> String {
 fn figures(row: &Row, results: &Results) -> String {
     let mut header = vec![""];
     for series in results.0.iter().filter(|series| series.row == row.name) {
-        if !header.contains(&series.figure.as_str()) {
+        if !header.contains(&series.figure.as_str()) && !series.figure.starts_with(plot::PREFIX) {
             header.push(&series.figure);
         }
     }

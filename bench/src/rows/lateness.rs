@@ -13,6 +13,7 @@ use punctual::Precision;
 use super::dispatch::socket_pairs;
 use crate::measure::{Core, Stopwatch, pin_to, quantile, work_until};
 use crate::peers::{self, Scenario};
+use crate::plot;
 use crate::row::Bound::{AtLeast, AtMost};
 use crate::row::{Contender, Margin, Row, Sample, contender, sample, target};
 
@@ -81,7 +82,7 @@ fn contenders(sockets: usize) -> Vec<Contender> {
         contender(name, move |links| {
             let chain = Chain::new(links, sockets)?;
             drive(Rc::clone(&chain))?;
-            Ok(chain.sample())
+            Ok([chain.sample(), plot::percentiles(&chain.late_micros.borrow())].concat())
         })
     });
     contenders.collect()
