@@ -78,8 +78,9 @@ impl<P: Payload> Pacer<P> {
         packets
     }
 
-    /// Runs `f` once, when no more than `packets` are queued, and never inline. Use it to feed a
-    /// long source a little at a time, or with zero, to learn that the last packet has gone.
+    /// Runs `f` once, soon after the queue is next down to `packets` or fewer, which may be now.
+    /// Call it after sending: to feed a long source a little at a time, or with zero, to learn that
+    /// the last packet has gone. If the loop shuts down first, `f` is not run.
     pub fn on_drain(
         &self,
         cx: &mut Context,

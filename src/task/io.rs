@@ -20,7 +20,8 @@ use crate::Source;
 /// it, and several at once. Dropping any of its futures loses nothing.
 ///
 /// That loop must let go of the descriptor before it can close. So after this is dropped, it may
-/// stay open until the loop's next turn: to bind its address again, [yield](super::yield_now) first.
+/// stay open until the loop's next turn: a task there must [yield](super::yield_now) before it
+/// binds the address again.
 pub struct Async<T: Source + 'static> {
     io: Arc<T>,
     readiness: Arc<Readiness>,

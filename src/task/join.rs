@@ -79,8 +79,7 @@ impl<T> Completer<T> {
 impl Drop for Unclaimed {
     fn drop(&mut self) {
         if let Some((panic, home)) = self.0.take() {
-            // A loop that refuses has no policy left to apply.
-            _ = home.post(|_| panic.resume());
+            scope::on_loop(&home, |cx| _ = cx.contain(|_| -> () { panic.resume() }));
         }
     }
 }

@@ -13,8 +13,8 @@ use super::{executor, scope};
 use crate::{Context, Event, Handle, Interest, Source, WatchId, lock};
 
 /// Nothing says when a user of the shared seat has left. So when there are this many, they are all
-/// woken, and those that still wait come back.
-const MAX_SHARING: usize = 1024;
+/// woken, and those that still wait come back. The number then doubles, until the next event.
+const CROWD: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -64,6 +64,7 @@ struct Side {
     asked: bool,
     events: u64,
     shared: Vec<Waker>,
+    crowds_woken: u32,
     seats: Slab<Option<Waker>>,
 }
 
@@ -94,7 +95,8 @@ impl Readiness {
         match seat {
             Seat::Shared if side.shared.iter().any(|it| it.will_wake(waker)) => {}
             Seat::Shared => {
-                if side.shared.len() == MAX_SHARING {
+                if side.shared.len() == CROWD << side.crowds_woken {
+                    side.crowds_woken += 1;
                     crowd = std::mem::take(&mut side.shared);
                 }
                 side.shared.push(waker.clone());
@@ -179,7 +181,7 @@ impl Readiness {
     fn release(&self, direction: Direction) -> bool {
         let mut state = lock(&self.0);
         let side = &mut state.sides[direction as usize];
-        (side.blocked, side.events) = (false, side.events + 1);
+        (side.blocked, side.events, side.crowds_woken) = (false, side.events + 1, 0);
         let seated = side.seats.iter_mut().filter_map(|it| it.1.take());
         let mut wakers = side.shared.drain(..).chain(seated);
         // Nearly always there is one, and the list is not allocated.

@@ -17,6 +17,7 @@ scoped_thread_local!(static mut CONTEXT: for<'a> &'a mut Context);
 
 thread_local! {
     static SPENT: Cell<u32> = const { Cell::new(0) };
+static HAS_REFUSED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Lends the loop to `f`, from inside a future that it is polling.
@@ -79,6 +80,7 @@ pub(super) fn on_loop(home: &Handle, f: impl FnOnce(&mut Context) + Send + 'stat
 #[inline]
 pub(super) fn lend<R>(cx: &mut Context, f: impl FnOnce() -> R) -> R {
     SPENT.set(0);
+    HAS_REFUSED.set(false);
     CONTEXT.set(cx, f)
 }
 
@@ -105,6 +107,7 @@ impl Claim {
             && try_with_context(is_over) == Some(true);
         self.was_refused.store(refuses, Relaxed);
         if refuses {
+            HAS_REFUSED.set(true);
             task.waker().wake_by_ref();
             return Poll::Pending;
         }
@@ -116,4 +119,9 @@ impl Claim {
 #[inline]
 pub(super) fn spend() {
     SPENT.set(SPENT.get().saturating_add(1));
+}
+
+/// Whether the budget has held back an operation in this poll.
+pub(super) fn has_refused() -> bool {
+    HAS_REFUSED.get()
 }

@@ -6,13 +6,14 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::{Sleep, sleep, sleep_until};
+use super::{Sleep, scope, sleep, sleep_until};
 use crate::Precision;
 
 /// A limit that is seen this late has met a stall, during which the result may have come.
 const STALL: Duration = Duration::from_millis(1);
-/// The loop then gets this many turns to deliver it: one to look, and one to wake the future.
-const TURNS_OF_GRACE: u8 = 2;
+/// A future that met a stall or ran out of budget gets this many more turns: one for the loop to
+/// look, and one to be polled in.
+const TURNS_OF_GRACE: u64 = 2;
 
 pin_project_lite::pin_project! {
     /// A future with a time limit. If both are ready, as after a stall, the future's result wins.
@@ -22,7 +23,7 @@ pin_project_lite::pin_project! {
         #[pin]
         future: F,
         limit: Sleep,
-        turns_given: u8,
+        last_turn: Option<u64>,
     }
 }
 
@@ -32,12 +33,12 @@ pub struct Elapsed;
 
 /// Gives `future` until `limit` has passed, counted as [`sleep`] counts.
 pub fn timeout<F: IntoFuture>(limit: Duration, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), limit: sleep(limit), turns_given: 0 }
+    Timeout { future: future.into_future(), limit: sleep(limit), last_turn: None }
 }
 
 /// Gives `future` until `when`.
 pub fn timeout_at<F: IntoFuture>(when: Instant, future: F) -> Timeout<F::IntoFuture> {
-    Timeout { future: future.into_future(), limit: sleep_until(when), turns_given: 0 }
+    Timeout { future: future.into_future(), limit: sleep_until(when), last_turn: None }
 }
 
 impl<F> Timeout<F> {
@@ -57,10 +58,14 @@ impl<F: Future> Future for Timeout<F> {
         }
         // Outside the budget, which a future that is always busy would leave none of.
         let (due, now) = ready!(this.limit.poll_due(task.waker()));
-        if now - due < STALL || *this.turns_given == TURNS_OF_GRACE {
+        if this.last_turn.is_none() && now - due < STALL && !scope::has_refused() {
             return Poll::Ready(Err(Elapsed));
         }
-        *this.turns_given += 1;
+        let turn = scope::with_context(|cx| cx.handle().stats().turns);
+        let last_turn = *this.last_turn.get_or_insert(turn + TURNS_OF_GRACE);
+        if !(turn + 1..=turn + TURNS_OF_GRACE).contains(&last_turn) {
+            return Poll::Ready(Err(Elapsed));
+        }
         task.waker().wake_by_ref();
         Poll::Pending
     }

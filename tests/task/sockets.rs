@@ -171,3 +171,17 @@ fn a_dropped_listeners_address_is_free_after_a_yield() -> io::Result<()> {
         TcpListener::bind(address).map(drop)
     })?
 }
+
+#[test]
+fn a_crowd_of_readers_on_one_silent_stream_comes_to_rest() {
+    let mut event_loop = real_loop();
+    let (near, _far) = event_loop.block_on(connected()).unwrap().unwrap();
+    let near = std::rc::Rc::new(near);
+    for _ in 0..1_100 {
+        event_loop.spawn(crate::with!(near => async move { (&*near).read(&mut [0]).await }));
+    }
+    turns(&mut event_loop, 50);
+    let before = event_loop.handle().stats().turns;
+    run_for(&mut event_loop, 20 * MS);
+    assert!(event_loop.handle().stats().turns - before < 5);
+}

@@ -217,3 +217,17 @@ fn a_panic_in_a_finished_futures_destructor_reaches_its_handle() {
     let joined = forgiving_loop().block_on(async { task::spawn(future).await }).unwrap();
     assert!(matches!(joined, Err(task::JoinError::Panicked(_))), "{joined:?}");
 }
+
+#[test]
+fn an_uncollected_panic_is_counted_at_shutdown_too() {
+    let mut event_loop = forgiving_loop();
+    let handle = event_loop.handle();
+    event_loop.spawn(async {
+        let _child = task::spawn(async { panic!("held by its parent") });
+        std::future::pending::<()>().await;
+    });
+    turns(&mut event_loop, 2);
+    event_loop.spawn(async { panic!("first polled at shutdown") });
+    drop(event_loop);
+    assert_eq!(handle.stats().panics, 2);
+}

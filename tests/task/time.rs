@@ -171,3 +171,18 @@ fn yielding_after_a_sleep_goes_on_in_the_next_turn() {
     });
     assert_eq!((turns.unwrap(), log.entries()), (1, vec!["posted", "resumed"]));
 }
+
+#[test]
+fn a_result_that_is_ready_beats_its_timeout_whatever_the_budget() {
+    let timed_out = virtual_loop().block_on(async {
+        let handles: Vec<_> = (0..300).map(|_| task::spawn(async {})).collect();
+        task::sleep(SECOND).await;
+        let mut timed_out = 0;
+        for handle in handles {
+            timed_out +=
+                usize::from(task::timeout(std::time::Duration::ZERO, handle).await.is_err());
+        }
+        timed_out
+    });
+    assert_eq!(timed_out.unwrap(), 0);
+}

@@ -173,3 +173,32 @@ fn a_peer_that_sent_during_a_stall_keeps_its_session() {
     drop(stall);
     assert_eq!(peer.receive(), [2]);
 }
+
+#[test]
+fn a_server_is_done_only_when_its_queue_is_empty_and_its_port_free() {
+    let (mut event_loop, peer, seen) = (virtual_loop(), Plain::new(), Log::new());
+    let (server, logs) = serve(listen(), event_loop.handle());
+    peer.send(b"", server.local_addr());
+    wait_until(|| {
+        turn(&mut event_loop);
+        server.stats().sent == 1
+    });
+    let id = logs.opened.entries()[0].0;
+    server.on_done(
+        &mut event_loop,
+        crate::with!(server, seen => move |_| {
+            seen.push((server.stats().sent, UdpServer::bind(server.local_addr()).is_ok()));
+        }),
+    );
+    let send_much = move |cx: &mut Context| {
+        // A flush gives way to a timer that is due, and this one always is.
+        cx.run_every(std::time::Duration::ZERO, |_, _| ());
+        id.with(cx, |peer| (0..3_000).for_each(|i| _ = peer.send(&[0; 2][..i % 2])));
+    };
+    event_loop.handle().post(send_much).unwrap();
+    server.shutdown();
+
+    run_until(&mut event_loop, || seen.len() == 1);
+
+    assert_eq!(seen.entries(), [(3_002, true)]);
+}

@@ -93,7 +93,7 @@ impl Connection<'_> {
 
     /// Stops calls of `on_data` and `on_eof`. The peer is held back once the system's buffers fill.
     ///
-    /// The idle timeout goes on counting meanwhile, but the receive timeout does not.
+    /// The idle timeout goes on counting meanwhile, but the receive timeout starts afresh afterwards.
     pub fn pause_reading(&mut self) {
         let mut state = self.link.state.borrow_mut();
         if state.takes_input() {

@@ -192,7 +192,7 @@ impl UdpServer {
         }
     }
 
-    /// Blocks until the server has stopped on every loop.
+    /// Blocks until the server has stopped on every loop, and has sent all that was queued.
     ///
     /// # Errors
     ///

@@ -19,6 +19,7 @@ use super::socket::Prepared;
 use super::{Datagram, Peer, PeerId, Route, UdpSession, UdpSocket};
 use crate::net::CloseReason;
 use crate::net::done::Busy;
+use crate::sys::datagram::MAX_MESSAGES;
 use crate::{Context, Handle, Precision};
 
 /// Lets the expiries of many sessions share a wake-up.
@@ -59,7 +60,7 @@ pub(super) struct Shard {
     directory: Arc<Directory>,
     make_session: RefCell<Box<dyn FnMut() -> Box<dyn UdpSession>>>,
     entries: RefCell<HashMap<SocketAddr, Rc<Entry>>>,
-    _busy: Busy,
+    busy: Busy,
 }
 
 #[derive(Default)]
@@ -104,7 +105,7 @@ impl Plan {
             directory,
             make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
             entries: RefCell::default(),
-            _busy: busy,
+            busy,
         });
         Shards::of(cx).0.borrow_mut().insert(id, Rc::clone(&shard));
         if intake == Intake::Nothing {
@@ -124,17 +125,20 @@ impl Shard {
         let Some(shard) = Shard::find(cx, id) else { return };
         shard.socket.stop_receiving(cx);
         let entries: Vec<_> = shard.entries.borrow().values().cloned().collect();
-        for entry in &entries {
+        for (index, entry) in entries.iter().enumerate() {
             let mut peer = Peer { cx, shard: &shard, entry };
             if !peer.is_ending() {
                 peer.call(|session, peer| session.on_shutdown(peer));
             }
             shard.finish(cx, entry);
+            // Or the goodbyes of many sessions could fill the queue.
+            if index % MAX_MESSAGES == 0 {
+                shard.socket.flush(cx);
+            }
         }
         shard.directory.forget_loop(&cx.handle());
         Shards::of(cx).0.borrow_mut().remove(&id);
-        // Behind the flush of what the sessions have just sent.
-        cx.defer(move |_| drop(shard));
+        shard.socket.hold_until_flushed(cx, shard.busy.clone());
     }
 
     pub(super) fn find(cx: &mut Context, id: ServerId) -> Option<Rc<Shard>> {

@@ -12,6 +12,7 @@ use socket2::Socket;
 use super::send_queue::{Progress, SendQueue};
 use super::stats::Counters;
 use super::{Datagram, Route, UdpSocketBuilder, UdpStats};
+use crate::net::done::Busy;
 use crate::net::is_transient;
 use crate::sys::datagram::{self, Inbox, Segmenting};
 use crate::{Batch, Context, Interest, LocalHandle, WatchId};
@@ -63,6 +64,8 @@ struct Inner {
     watch: Cell<Option<WatchId>>,
     receiving: Cell<bool>,
     blocked: Cell<bool>,
+    /// That of a server which has stopped, until the queue is empty.
+    busy: Cell<Option<Busy>>,
 }
 
 impl UdpSocket {
@@ -156,6 +159,7 @@ impl UdpSocket {
             watch: Cell::new(None),
             receiving: Cell::new(false),
             blocked: Cell::new(false),
+            busy: Cell::new(None),
         }))
     }
 
@@ -184,7 +188,12 @@ impl UdpSocket {
         true
     }
 
-    fn flush(&self, cx: &mut Context) {
+    pub(super) fn hold_until_flushed(&self, cx: &mut Context, busy: Busy) {
+        self.0.busy.set(Some(busy));
+        self.flush(cx);
+    }
+
+    pub(super) fn flush(&self, cx: &mut Context) {
         self.0.flush_due.set(None);
         let progress = loop {
             match self.0.flush_once() {
@@ -200,6 +209,12 @@ impl UdpSocket {
             // Nothing would say when there is room again.
             self.0.counters.note(&error);
             self.0.counters.send_failed.add(self.0.queue.borrow_mut().clear());
+        }
+        if self.0.queue.borrow().len() == 0
+            && let Some(busy) = self.0.busy.take()
+        {
+            // In the next turn, when no flush deferred earlier still holds the socket open.
+            cx.defer(move |cx| cx.defer(move |_| drop(busy)));
         }
     }
 
