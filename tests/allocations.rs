@@ -94,3 +94,21 @@ fn memory_follows_live_timers_not_those_ever_armed() {
     }
     assert!(BYTES_HELD.get() - before < 200_000);
 }
+
+#[cfg(feature = "task")]
+#[test]
+fn sleeping_allocates_nothing() {
+    let mut event_loop = virtual_loop();
+    let sleep = || punctual::task::sleep(MS);
+    let allocations = event_loop.block_on(async {
+        for _ in 0..5 {
+            sleep().await;
+        }
+        let before = ALLOCATIONS.get();
+        for _ in 0..20 {
+            sleep().await;
+        }
+        ALLOCATIONS.get() - before
+    });
+    assert_eq!(allocations.unwrap(), 0);
+}

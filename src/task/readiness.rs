@@ -182,10 +182,14 @@ impl Readiness {
         let mut state = lock(&self.0);
         let side = &mut state.sides[direction as usize];
         (side.blocked, side.events, side.crowds_woken) = (false, side.events + 1, 0);
-        let seated = side.seats.iter_mut().filter_map(|it| it.1.take());
-        let mut wakers = side.shared.drain(..).chain(seated);
         // Nearly always there is one, and the list is not allocated.
-        let (first, others) = (wakers.next(), wakers.collect::<Vec<_>>());
+        let (first, others) = if side.seats.is_empty() && side.shared.len() == 1 {
+            (side.shared.pop(), Vec::new())
+        } else {
+            let seated = side.seats.iter_mut().filter_map(|it| it.1.take());
+            let mut wakers = side.shared.drain(..).chain(seated);
+            (wakers.next(), wakers.collect())
+        };
         let still_asked = first.is_some() && direction == Direction::Read;
         side.asked = still_asked;
         drop(state);

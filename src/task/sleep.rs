@@ -37,7 +37,9 @@ struct Armed {
 }
 
 /// Wakes its future if the loop shuts down first, so that another loop can time it.
-struct Alarm(Option<Waker>);
+///
+/// A bare `Waker` fits in the timer's entry, where an `Option` of one would be boxed.
+struct Alarm(Waker);
 
 /// Waits until `delay` has passed. That counts from this call, or if no loop is running on this
 /// thread, from the first poll.
@@ -104,7 +106,7 @@ impl Sleep {
         let will_wake = |armed: &Armed| armed.waker.will_wake(waker) && armed.home.is_current();
         if !self.armed.as_ref().is_some_and(will_wake) {
             self.armed = Some(with_context(|cx| {
-                let (mut timer, alarm) = (cx.timer(), Alarm(Some(waker.clone())));
+                let (mut timer, alarm) = (cx.timer(), Alarm(waker.clone()));
                 if let Some(precision) = self.precision {
                     timer = timer.precision(precision);
                 }
@@ -132,17 +134,15 @@ impl Drop for Armed {
 }
 
 impl Alarm {
-    fn ring(mut self) {
-        self.0.take().into_iter().for_each(Waker::wake);
+    fn ring(&self) {
+        self.0.wake_by_ref();
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        if let Some(waker) = self.0.take()
-            && Handle::current().is_some_and(|home| home.is_closed())
-        {
-            waker.wake();
+        if Handle::current().is_some_and(|home| home.is_closed()) {
+            self.ring();
         }
     }
 }
