@@ -85,7 +85,8 @@ impl Context {
     ///
     /// A periodic timer's grid starts again at `when`, and that tick is due at `when` however late
     /// it runs. So `reschedule(tick.id, tick.due + gap)` gives varying gaps that never drift.
-    #[inline]
+    // Without the call, the cache misses of a run of these overlap better.
+    #[inline(always)]
     pub fn reschedule(&mut self, id: TimerId, when: Instant) -> bool {
         id.owner == self.shared.id
             && self.timers.reschedule(id.key, self.shared.clock.time_of(when))

@@ -58,6 +58,9 @@ impl Context {
             if self.shared.queue.has_first() {
                 self.run_first_tasks(&mut task_budget, Context::run_due_timers);
             }
+            if index + 1 < count {
+                self.prepare_dispatch(self.poller.event(index + 1).0);
+            }
             let (token, readiness) = self.poller.event(index);
             self.dispatch(token, readiness);
             self.run_due_timers();

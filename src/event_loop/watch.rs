@@ -6,7 +6,7 @@ use std::io;
 use super::guard::{Kind, Named};
 use super::{Context, WatchError};
 use crate::registry::Key;
-use crate::sys::{Interest, RawSource, Readiness, Source, Token, Trigger};
+use crate::sys::{Interest, RawSource, Readiness, Source, Token, Trigger, prefetch};
 
 /// Names one watch of one loop. It never comes to name another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -187,6 +187,14 @@ impl Context {
             tracing::warn!(event_loop = self.shared.name, %error, "cannot deregister a descriptor");
         }
         Some(watch)
+    }
+
+    /// With many watches each event misses the cache. This overlaps the misses with the event before.
+    #[inline]
+    pub(super) fn prepare_dispatch(&mut self, token: Token) {
+        if let Some((_, Watch { watcher: Some(watcher), .. })) = self.watches.find(token.0) {
+            prefetch(&**watcher);
+        }
     }
 
     #[inline]

@@ -26,6 +26,7 @@ pub(crate) mod affinity;
 #[cfg_attr(all(target_os = "linux", not(punctual_portable)), path = "linux/mod.rs")]
 #[cfg_attr(any(not(target_os = "linux"), punctual_portable), path = "portable/mod.rs")]
 mod backend;
+mod cache;
 mod interest;
 #[cfg(feature = "net")]
 mod socket;
@@ -34,6 +35,7 @@ mod source;
 use std::time::Duration;
 
 pub(crate) use backend::{Poller, Waker};
+pub(crate) use cache::prefetch;
 pub use interest::Interest;
 pub(crate) use interest::{Readiness, Trigger};
 #[cfg(feature = "net")]

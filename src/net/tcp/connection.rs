@@ -155,7 +155,7 @@ impl Connection<'_> {
     }
 
     /// Writes what the system takes, unless earlier bytes are waiting. `None` if sending has ended.
-    #[inline]
+    #[inline(always)]
     fn send_directly(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut state = self.link.state.borrow_mut();
         if !state.can_send() {

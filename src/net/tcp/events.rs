@@ -1,4 +1,7 @@
 //! Reading, flushing, and calling the session.
+//!
+//! The path of an ordinary message is always inlined: after a system call the processor mispredicts
+//! each return, so every level of calls costs.
 
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -8,11 +11,12 @@ use super::table::Table;
 use super::{CloseReason, Connection, Session};
 use crate::Event;
 use crate::net::is_transient;
-use crate::sys::stream;
+use crate::sys::{prefetch, stream};
 
 impl Connection<'_> {
     #[inline]
     pub(super) fn on_event(&mut self, table: &Table, event: Event) {
+        prefetch(self.link);
         // Reading comes first, so that a failed write does not hide what the peer last said.
         if event.is_readable() {
             self.read(&mut table.buffer.borrow_mut());
@@ -92,7 +96,7 @@ impl Connection<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, buffer: &mut [u8]) {
         self.offer_again();
         if !self.link.state.borrow().interest().is_readable() {
@@ -117,7 +121,7 @@ impl Connection<'_> {
         self.settle();
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, fresh: &[u8]) {
         let mut state = self.link.state.borrow_mut();
         if !state.is_open() {
@@ -144,7 +148,7 @@ impl Connection<'_> {
     }
 
     /// Returns how much the session used.
-    #[inline]
+    #[inline(always)]
     fn offer(&mut self, data: &[u8]) -> usize {
         let mut rest = data;
         while !rest.is_empty() && self.link.state.borrow().takes_input() {

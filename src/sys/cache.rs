@@ -1,0 +1,27 @@
+//! Hints to the processor's cache.
+
+const LINE: usize = 64;
+/// The fields that every event reads are laid out to come within this many bytes.
+const MOST: usize = 4 * LINE;
+
+/// Starts loading the first bytes of `value`, and does not wait for them.
+#[inline]
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+    let start = std::ptr::from_ref(value).cast::<i8>();
+    for offset in (0..size_of_val(value).min(MOST)).step_by(LINE) {
+        prefetch_line(start.wrapping_add(offset));
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn prefetch_line(address: *const i8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+}
+
+/// Stable Rust has no prefetch for other processors.
+#[cfg(not(target_arch = "x86_64"))]
+#[inline]
+fn prefetch_line(_: *const i8) {}
