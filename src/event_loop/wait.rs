@@ -104,3 +104,21 @@ impl Context {
         now
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::EventLoop;
+
+    #[test]
+    fn spinning_is_not_load() {
+        let mut event_loop = EventLoop::new().unwrap();
+        let from = event_loop.shared.clock.real_now();
+        event_loop.shared.load.begin_work(from);
+
+        let ended = event_loop.spin(from, from + Duration::from_millis(1));
+
+        assert_eq!(event_loop.shared.load.share(ended), 0.0);
+        assert!(event_loop.shared.load.share(ended + Duration::from_millis(1)) > 0.0);
+    }
+}

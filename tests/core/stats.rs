@@ -2,7 +2,7 @@ use std::io;
 use std::sync::Arc;
 use std::thread;
 
-use punctual::{Context, EventLoop, Interest, Precision};
+use punctual::{Context, EventLoop, Interest};
 
 use crate::common::*;
 
@@ -45,15 +45,6 @@ fn load_rises_while_a_callback_runs_and_falls_while_the_loop_sleeps() {
     wait_until(|| pool.pick().load() > 0.5);
     drop(blocked);
     wait_until(|| pool.pick().load() == 0.0);
-}
-
-#[test]
-fn spinning_is_not_load() {
-    let mut event_loop = options().precision(Precision::Exact).spin_budget(1.0).build().unwrap();
-    // Shorter than any lead, so the loop never sleeps.
-    event_loop.run_every(40 * US, |_, _| ());
-    run_for(&mut event_loop, SECOND);
-    assert!(event_loop.handle().load() < 0.95);
 }
 
 /// The `tracing` output of one turn.

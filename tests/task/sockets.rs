@@ -20,8 +20,9 @@ async fn exchange(data: &[u8]) -> io::Result<Vec<u8>> {
     let echo =
         async { futures_lite::io::copy(&server, &server).await.and((&server).close().await) };
     let send = async { (&client).write_all(data).await.and((&client).close().await) };
-    let ((echo, send), read) =
-        task::timeout(PATIENCE, zip(zip(echo, send), (&client).read_to_end(&mut echoed))).await?;
+    // Not `read_to_end`, which zeroes all the spare room at every poll: quadratic in the size.
+    let read = futures_lite::io::copy(&client, &mut echoed);
+    let ((echo, send), read) = task::timeout(PATIENCE, zip(zip(echo, send), read)).await?;
     echo.and(send).and(read)?;
     task::interval(US).tick().await;
     Ok(task::spawn(async { echoed }).await?)
@@ -114,7 +115,7 @@ fn tls_works_through_futures_rustls() -> Result<(), Box<dyn std::error::Error>> 
         let server = task::spawn(async move {
             let (mut stream, mut received) =
                 (TlsAcceptor::from(Arc::new(server)).accept(far).await?, Vec::new());
-            stream.read_to_end(&mut received).await.map(|_| received)
+            futures_lite::io::copy(&mut stream, &mut received).await.map(|_| received)
         });
         let mut stream = TlsConnector::from(Arc::new(client)).connect(name, near).await?;
         stream.write_all(&secret).await?;
