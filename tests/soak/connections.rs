@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -52,12 +52,21 @@ impl Streams {
     }
 }
 
-fn bytes(seed: u64, from: usize) -> impl Iterator<Item = u8> {
-    (from as u64..).map(move |at| ((at ^ seed).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
+/// A piece of a stream. These are slices of one table, because under a sanitizer a client that
+/// made each byte would be too slow to fill a connection's buffers within a round.
+fn bytes(seed: u64, from: usize, len: usize) -> &'static [u8] {
+    /// A prime, longer than any piece.
+    const PERIOD: usize = 1_000_003;
+    static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let mut noise = vec![0; PERIOD];
+        Rng::with_seed(0).fill(&mut noise);
+        noise.repeat(2)
+    });
+    &NOISE[(seed as usize % PERIOD + from) % PERIOD..][..len]
 }
 
 fn assert_follow(seed: u64, from: usize, data: &[u8]) {
-    assert!(data.iter().copied().eq(bytes(seed, from).take(data.len())), "a stream slipped");
+    assert!(data == bytes(seed, from, data.len()), "a stream slipped");
 }
 
 pub(crate) fn serve(round: &Round, streams: &Streams) -> TcpServer {
@@ -195,8 +204,7 @@ impl Client {
     }
 
     fn write(&mut self, len: usize) -> io::Result<usize> {
-        let data: Vec<u8> = bytes(self.seed, self.written).take(len).collect();
-        match self.socket.write(&data) {
+        match self.socket.write(bytes(self.seed, self.written, len)) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {

@@ -105,10 +105,9 @@ impl Tally {
         FACTS.iter().for_each(|&fact| self.0[fact as usize] += ledger.count(fact));
     }
 
-    pub(crate) fn assert_everything_happened(&self) {
-        for &fact in FACTS {
-            assert!(self.0[fact as usize] > 0, "the run was too short for any {fact:?}");
-        }
+    /// Something that has not happened yet.
+    pub(crate) fn missing(&self) -> Option<Fact> {
+        FACTS.iter().copied().find(|&fact| self.0[fact as usize] == 0)
     }
 }
 

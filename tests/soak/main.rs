@@ -22,10 +22,12 @@ use fastrand::Rng;
 
 use crate::ledger::Tally;
 use crate::process::Usage;
+use crate::round::PATIENCE;
 
 #[derive(Parser)]
 struct Args {
-    /// How long to go on starting rounds.
+    /// How long to go on starting rounds. Up to a minute is added, until every kind of event has
+    /// happened.
     #[arg(long, default_value_t = 20)]
     seconds: u64,
 
@@ -48,13 +50,15 @@ fn main() -> ExitCode {
     // Half the rounds share one pool, so that a leak inside a loop adds up.
     let (lasting, start) = (round::pool(), Instant::now());
     let (mut tally, mut usages) = (Tally::default(), Vec::new());
-    while start.elapsed() < time {
+    while start.elapsed() < time + tally.missing().map_or(Duration::ZERO, |_| PATIENCE) {
         tally.add(&round::run_to_rest(&lasting, &mut random));
         tally.add(&round::run_and_shut_down(round::pool(), &mut random));
         usages.push(Usage::now());
     }
     println!("{} rounds\n{tally}", 2 * usages.len());
-    tally.assert_everything_happened();
+    if let Some(fact) = tally.missing() {
+        panic!("the run was too short for any {fact:?}");
+    }
     Usage::assert_level(&usages);
     ExitCode::SUCCESS
 }
