@@ -182,7 +182,7 @@ impl Readiness {
         let mut state = lock(&self.0);
         let side = &mut state.sides[direction as usize];
         (side.blocked, side.events, side.crowds_woken) = (false, side.events + 1, 0);
-        // Nearly always there is one, and the list is not allocated.
+        // Nearly always there is one. Taking it directly costs less than draining both lists.
         let (first, others) = if side.seats.is_empty() && side.shared.len() == 1 {
             (side.shared.pop(), Vec::new())
         } else {
