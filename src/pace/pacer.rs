@@ -15,6 +15,8 @@ const BUDGET: usize = 64;
 /// One paced flow of packets, on one loop. Clones share it. Every `cx` below is that loop's.
 ///
 /// When the last clone is dropped, the packets already accepted still go out at their times.
+/// Those still queued when the loop is dropped are dropped with it. To avoid that, wait for
+/// [`on_drain`](Self::on_drain).
 pub struct Pacer<P: 'static>(Rc<Owner<P>>);
 
 /// What the clones share. The timer holds only the `Shared`, so it can tell when they are gone.

@@ -34,6 +34,7 @@ facts![
     ItemDelivered,
     PacketAccepted,
     PacketPaced,
+    PacketDropped,
     PeerOpened,
     PeerClosed,
     DatagramReceived,

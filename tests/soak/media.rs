@@ -10,10 +10,19 @@ use punctual::broadcast::{Channel, Delivery, Demand, Publisher, WhenSlow};
 use punctual::net::{CloseReason, Peer, UdpServer, UdpSession, UdpSocket};
 use punctual::pace::{Pacer, Rate};
 
-use crate::ledger::{Fact, Ledger};
+use crate::ledger::{Debt, Fact, Ledger};
 use crate::round::Round;
 
 type Item = [u8; 8];
+
+/// Counts as dropped if a full pacer refuses it, or its loop shuts down while it is queued.
+struct Packet(Item, Debt);
+
+impl AsRef<[u8]> for Packet {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
 
 pub(crate) fn start(round: &Round, random: &mut Rng) -> (Publisher<Item>, UdpServer) {
     let ledger = round.ledger.clone();
@@ -40,10 +49,10 @@ pub(crate) fn publish(round: &Round, mut publisher: Publisher<Item>) {
 }
 
 fn forward(cx: &mut Context, channel: &Channel<Item>, rate: Rate, to: SocketAddr, ledger: Ledger) {
-    let (socket, sunk) = (UdpSocket::bind(cx, "127.0.0.1:0").unwrap(), ledger.clone());
+    let socket = UdpSocket::bind(cx, "127.0.0.1:0").unwrap();
     let options = Pacer::builder(rate).queue_limit(4 << 10).max_age(Duration::MAX);
-    let pacer = options.build(cx, move |_, item: Item| {
-        sunk.note(Fact::PacketPaced);
+    let pacer = options.build(cx, move |_, Packet(item, debt)| {
+        debt.settle(Fact::PacketPaced);
         socket.send(&item, to);
     });
     let mut next = 0;
@@ -52,8 +61,8 @@ fn forward(cx: &mut Context, channel: &Channel<Item>, rate: Rate, to: SocketAddr
             Delivery::Item(item) => {
                 assert_eq!(u64::from_le_bytes(*item), next, "a subscriber met a gap or a repeat");
                 next += 1;
-                ledger.note(Fact::ItemDelivered);
-                ledger.note_many(Fact::PacketAccepted, pacer.send(cx, *item).into());
+                let packet = Packet(*item, ledger.owe(Fact::ItemDelivered, Fact::PacketDropped));
+                ledger.note_many(Fact::PacketAccepted, pacer.send(cx, packet).into());
             }
             Delivery::Skipped(count) => next += count,
             _ => {}

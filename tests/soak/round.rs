@@ -114,6 +114,7 @@ fn assert_accounted(ledger: &Ledger, streams: &Streams) {
     ledger.assert_balanced(FutureSpawned, &[FutureFinished, FutureDropped]);
     ledger.assert_balanced(TimerArmed, &[TimerFired, TimerCancelled, TimerDropped]);
     ledger.assert_balanced(ConnectionOpened, &[ConnectionClosed]);
+    ledger.assert_balanced(ItemDelivered, &[PacketPaced, PacketDropped]);
     ledger.assert_balanced(PeerOpened, &[PeerClosed]);
     streams.assert_accounted(ledger);
 }
