@@ -81,10 +81,17 @@ impl Ledger {
         self.0[fact as usize].fetch_add(count as u64, SeqCst);
     }
 
+    pub(crate) fn note_if(&self, fact: Fact, has_happened: bool) {
+        if has_happened {
+            self.note(fact);
+        }
+    }
+
     pub(crate) fn count(&self, fact: Fact) -> u64 {
         self.0[fact as usize].load(SeqCst)
     }
 
+    /// Panics on purpose.
     pub(crate) fn panic(&self) -> ! {
         self.note(Fact::Panicked);
         std::panic::panic_any(Deliberate)
@@ -96,6 +103,7 @@ impl Ledger {
         Debt { ledger: self.clone(), outcome: otherwise }
     }
 
+    /// Asserts that each `promised` has had exactly one of `outcomes`.
     #[track_caller]
     pub(crate) fn assert_balanced(&self, promised: Fact, outcomes: &[Fact]) {
         let done: u64 = outcomes.iter().map(|&fact| self.count(fact)).sum();
@@ -103,6 +111,7 @@ impl Ledger {
     }
 }
 
+/// A promise that is still open. Dropping it notes its outcome.
 pub(crate) struct Debt {
     ledger: Ledger,
     outcome: Fact,
@@ -132,7 +141,9 @@ impl Default for Tally {
 impl Tally {
     /// Moves the ledger's counts here.
     pub(crate) fn take(&mut self, ledger: &Ledger) {
-        self.0.iter_mut().zip(&*ledger.0).for_each(|(sum, count)| *sum += count.swap(0, SeqCst));
+        for (sum, count) in self.0.iter_mut().zip(&*ledger.0) {
+            *sum += count.swap(0, SeqCst);
+        }
     }
 
     /// Something that has not happened yet.
@@ -143,6 +154,9 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        FACTS.iter().try_for_each(|&fact| writeln!(f, "{:>14} {fact:?}", self.0[fact as usize]))
+        for &fact in FACTS {
+            writeln!(f, "{:>14} {fact:?}", self.0[fact as usize])?;
+        }
+        Ok(())
     }
 }

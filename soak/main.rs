@@ -7,15 +7,16 @@
 //! The seed fixes each actor's choices, but not how the threads interleave.
 
 mod connections;
-mod filters;
 mod ledger;
 mod media;
 mod process;
 mod recorder;
 mod roaming;
 mod round;
+mod scenario;
 mod tasks;
 mod timers;
+mod usage;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -24,8 +25,8 @@ use clap::Parser;
 use fastrand::Rng;
 
 use crate::ledger::{Ledger, Tally};
-use crate::process::Usage;
 use crate::round::PATIENCE;
+use crate::usage::Usage;
 
 #[derive(Parser)]
 struct Args {
@@ -44,22 +45,30 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let (time, mut random) = (Duration::from_secs(args.seconds), Rng::with_seed(args.seed));
+    let time = Duration::from_secs(args.seconds);
+    let mut random = Rng::with_seed(args.seed);
     if !args.in_place {
         return process::run_stopping_and_continuing(time, &mut random);
     }
     process::prepare();
 
+    let reports = Ledger::default();
+    let start = Instant::now();
     // Half the rounds share one pool, so that a leak inside a loop adds up.
-    let (reports, start) = (Ledger::default(), Instant::now());
-    let lasting = round::pool(&reports);
-    let (mut tally, mut usages, threads) = (Tally::default(), Vec::new(), process::threads());
-    while start.elapsed() < time + tally.missing().map_or(Duration::ZERO, |_| PATIENCE) {
-        tally.take(&round::run_to_rest(&lasting, &reports, &mut random));
+    let lasting = scenario::pool(&reports);
+    let mut tally = Tally::default();
+    let mut usages = Vec::new();
+    let threads = usage::threads();
+    loop {
+        let overtime = if tally.missing().is_some() { PATIENCE } else { Duration::ZERO };
+        if start.elapsed() >= time + overtime {
+            break;
+        }
+        tally.take(&scenario::run_to_rest(&lasting, &reports, &mut random));
         tally.take(&reports);
-        tally.take(&round::run_and_shut_down(round::pool(&reports), &reports, &mut random));
+        tally.take(&scenario::run_and_shut_down(scenario::pool(&reports), &reports, &mut random));
         tally.take(&reports);
-        process::wait_for_threads(threads);
+        usage::wait_for_threads(threads);
         usages.push(Usage::now());
     }
     println!("{} rounds\n{tally}", 2 * usages.len());

@@ -15,12 +15,15 @@ use crate::round::Round;
 
 type Item = [u8; 8];
 
-/// Counts as dropped if a full pacer refuses it, or its loop shuts down while it is queued.
-struct Packet(Item, Debt);
+/// A packet counts as dropped if a full pacer refuses it, or its loop shuts down while it is queued.
+struct Packet {
+    item: Item,
+    debt: Debt,
+}
 
 impl AsRef<[u8]> for Packet {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.item
     }
 }
 
@@ -28,9 +31,11 @@ pub(crate) fn start(round: &Round, random: &mut Rng) -> (Publisher<Item>, UdpSer
     let ledger = round.ledger.clone();
     let make = move || Receiver { ledger: ledger.clone(), received: 0 };
     let server = UdpServer::bind("127.0.0.1:0").unwrap().serve(round.loops.clone(), make).unwrap();
-    let (publisher, to) = (Publisher::with_limits(4 << 10, 4 << 10), server.local_addr());
+    let publisher = Publisher::with_limits(4 << 10, 4 << 10);
+    let to = server.local_addr();
     for handle in round.loops.handles() {
-        let (channel, ledger) = (publisher.channel(), round.ledger.clone());
+        let channel = publisher.channel();
+        let ledger = round.ledger.clone();
         let rate = Rate::bits_per_second(random.u64(100_000..1_000_000));
         handle.call(move |cx| forward(cx, &channel, rate, to, ledger)).unwrap();
     }
@@ -48,10 +53,11 @@ pub(crate) fn publish(round: &Round, mut publisher: Publisher<Item>) {
     }
 }
 
+/// Subscribes this loop to `channel`, and paces each item to `to`.
 fn forward(cx: &mut Context, channel: &Channel<Item>, rate: Rate, to: SocketAddr, ledger: Ledger) {
     let socket = UdpSocket::bind(cx, "127.0.0.1:0").unwrap();
-    let options = Pacer::builder(rate).queue_limit(4 << 10).max_age(Duration::MAX);
-    let pacer = options.build(cx, move |_, Packet(item, debt)| {
+    let options = Pacer::builder(rate).queue_limit(4 << 10);
+    let pacer = options.build(cx, move |_, Packet { item, debt }| {
         debt.settle(Fact::PacketPaced);
         socket.send(&item, to);
     });
@@ -61,8 +67,9 @@ fn forward(cx: &mut Context, channel: &Channel<Item>, rate: Rate, to: SocketAddr
             Delivery::Item(item) => {
                 assert_eq!(u64::from_le_bytes(*item), next, "a subscriber met a gap or a repeat");
                 next += 1;
-                let packet = Packet(*item, ledger.owe(Fact::ItemDelivered, Fact::PacketDropped));
-                ledger.note_many(Fact::PacketAccepted, pacer.send(cx, packet).into());
+                let debt = ledger.owe(Fact::ItemDelivered, Fact::PacketDropped);
+                let is_accepted = pacer.send(cx, Packet { item: *item, debt });
+                ledger.note_if(Fact::PacketAccepted, is_accepted);
             }
             Delivery::Skipped(count) => next += count,
             _ => {}

@@ -12,12 +12,14 @@ use serde_json::Value;
 use crate::ledger::{Fact, Ledger};
 use crate::round::{PATIENCE, Round, millis};
 
-/// So few that a loop often overwrites what is being copied.
+/// The size of each recorder. It is so small that a loop often overwrites what is being copied.
 const EVENTS: usize = 256;
 const STUCK: &str = "stuck on purpose";
 
 pub(crate) fn diagnostics(reports: &Ledger) -> Diagnostics {
-    let [late, recorded, stuck] = [(); 3].map(|()| reports.clone());
+    let late = reports.clone();
+    let recorded = reports.clone();
+    let stuck = reports.clone();
     Diagnostics::default()
         .recorder_size(EVENTS)
         .reports_per_second(100)
@@ -31,7 +33,7 @@ pub(crate) fn diagnostics(reports: &Ledger) -> Diagnostics {
             recorded.note(Fact::TraceTriggered);
         })
         .watchdog(Duration::from_millis(10), move |callback| {
-            stuck.note_many(Fact::StuckCallbackNamed, (callback.name == STUCK).into());
+            stuck.note_if(Fact::StuckCallbackNamed, callback.name == STUCK);
         })
 }
 
@@ -49,7 +51,8 @@ pub(crate) fn inspect(round: &Round, mut random: Rng) {
 /// Keeps a loop in one callback until the watchdog has named it, and a trace has shown it.
 fn block_until_named(round: &Round, handle: &Handle) {
     let named = || round.reports.count(Fact::StuckCallbackNamed);
-    let (start, before) = (Instant::now(), named());
+    let start = Instant::now();
+    let before = named();
     let (release, released) = mpsc::channel::<()>();
     if handle.post(move |cx| cx.run_as(STUCK, |_| _ = released.recv())).is_err() {
         return;
@@ -65,7 +68,8 @@ fn block_until_named(round: &Round, handle: &Handle) {
     drop(release);
 }
 
-/// A span that was overwritten while it was being copied would be out of order.
+/// Returns the events of a trace, and asserts that its spans are in order. A span that was overwritten
+/// while it was being copied would not be.
 fn checked_events(recording: &Recording) -> Vec<Value> {
     let mut json = Vec::new();
     recording.write_json(&mut json).unwrap();

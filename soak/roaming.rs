@@ -12,15 +12,15 @@ use punctual::net::{CloseReason, Peer, SessionKey, UdpServer, UdpSession};
 use crate::ledger::{Fact, Ledger};
 use crate::round::{PATIENCE, Round, millis};
 
-/// What a client sends until it comes back. The server fills in `taken`.
+/// A client sends a message until the server echoes it. The server fills in `taken`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Message {
     key: u64,
     /// The session is to take this key too, and give up any others that it has added.
     next_key: u64,
-    /// It counts from 1 for each client.
+    /// Each client numbers its messages from 1.
     number: u64,
-    /// The port that it was sent from.
+    /// The port that the message was sent from.
     port: u64,
     /// How many different messages the session has had.
     taken: u64,
@@ -31,7 +31,7 @@ impl Message {
         [self.key, self.next_key, self.number, self.port, self.taken].map(u64::to_le_bytes).concat()
     }
 
-    /// Whether the session is to close after it.
+    /// Whether the session is to close after this message.
     fn is_last(self) -> bool {
         self.key % 50 == self.number
     }
@@ -73,12 +73,13 @@ impl UdpSession for Roamer {
     fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
         assert!(!self.is_closed, "a closed session was given a datagram");
         let Some(message) = Message::parse(data) else { panic!("a datagram had no key") };
-        assert_eq!(u64::from(peer.peer_addr().port()), message.port, "the route did not follow");
+        assert_eq!(u64::from(peer.peer_addr().port()), message.port, "a reply would go astray");
         if self.latest.is_none_or(|latest| latest.number < message.number) {
             self.taken += 1;
+            peer.set_route(peer.route());
             if let Some(latest) = self.latest.replace(message) {
                 assert_eq!(latest.next_key, message.key, "a datagram met the wrong session");
-                self.ledger.note_many(Fact::PeerRoamed, (latest.port != message.port).into());
+                self.ledger.note_if(Fact::PeerRoamed, latest.port != message.port);
                 if latest.key != message.key {
                     let was_added = key_of(latest.key) != peer.key();
                     assert_eq!(peer.remove_key(key_of(latest.key)), was_added);
@@ -88,14 +89,15 @@ impl UdpSession for Roamer {
             assert!(peer.add_key(key_of(message.next_key)));
         }
         peer.send(&Message { taken: self.taken, ..message }.bytes());
-        // The rest are left for the shutdown to close.
+        // Other sessions are left for the shutdown to close.
         if message.is_last() {
             peer.close();
         }
     }
 
     fn on_close(&mut self, _: &mut Context, _: CloseReason) {
-        assert!(!std::mem::replace(&mut self.is_closed, true), "a session closed twice");
+        assert!(!self.is_closed, "a session closed twice");
+        self.is_closed = true;
         self.ledger.note(Fact::PeerClosed);
     }
 }
@@ -107,11 +109,12 @@ pub(crate) fn visit(round: &Round, server: SocketAddr, mut random: Rng) {
 }
 
 /// One session must see every message, whichever loop each of the client's addresses leads to.
-fn talk(round: &Round, server: SocketAddr, random: &mut Rng) -> Option<()> {
+fn talk(round: &Round, server: SocketAddr, random: &mut Rng) {
     thread::sleep(millis(random, 0..5));
     // This fails when descriptors have run out.
     let bind = || UdpSocket::bind("127.0.0.1:0").ok();
-    let (mut socket, mut key) = (bind()?, random.u64(..));
+    let Some(mut socket) = bind() else { return };
+    let mut key = random.u64(..);
     for number in 1..random.u64(2..60) {
         if random.u8(..4) == 0 {
             socket = bind().unwrap_or(socket);
@@ -121,28 +124,31 @@ fn talk(round: &Round, server: SocketAddr, random: &mut Rng) -> Option<()> {
         let message = Message { key, next_key, number, port, taken: 0 };
         if message.is_last() {
             // A closed session would not answer a second copy.
-            return socket.send_to(&message.bytes(), server).ok().map(drop);
+            _ = socket.send_to(&message.bytes(), server);
+            return;
         }
-        let answer = ask(round, &socket, server, message)?;
+        let Some(answer) = ask(round, &socket, server, message) else { return };
         assert_eq!(answer, Message { taken: number, ..message }, "a session lost its peer");
         key = next_key;
     }
-    Some(())
 }
 
 /// Sends again while there is no answer, since a loop that is far behind may refuse a datagram.
 fn ask(round: &Round, socket: &UdpSocket, server: SocketAddr, message: Message) -> Option<Message> {
-    let (start, mut buffer) = (Instant::now(), [0; 64]);
+    let start = Instant::now();
+    let mut buffer = [0; 64];
     socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
     while !round.is_ending() {
         assert!(start.elapsed() < PATIENCE, "there was never an answer to {message:?}");
         socket.send_to(&message.bytes(), server).unwrap();
         loop {
             match socket.recv(&mut buffer).map(|len| Message::parse(&buffer[..len])) {
-                Ok(Some(it)) if (it.key, it.number) == (message.key, message.number) => {
-                    return Some(it);
+                Ok(Some(answer))
+                    if answer.key == message.key && answer.number == message.number =>
+                {
+                    return Some(answer);
                 }
-                // It is a late answer, or was meant for an earlier owner of the port.
+                // The datagram is a late answer, or was meant for an earlier owner of the port.
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => break,

@@ -16,7 +16,8 @@ pub(crate) fn flood(round: &Round, mut random: Rng) {
         post_in_order(round, handle, &mut random);
         spawn(round, handle, &mut random);
         // Waiting for an answer keeps the flood from growing without end.
-        let (ledger, panics) = (round.ledger.clone(), random.u8(..20) == 0);
+        let ledger = round.ledger.clone();
+        let panics = random.u8(..20) == 0;
         match handle.call(move |_| if panics { ledger.panic() } else { 42 }) {
             Ok(answer) => assert_eq!(answer, 42),
             Err(CallError::Panicked) => assert!(panics),
@@ -27,10 +28,14 @@ pub(crate) fn flood(round: &Round, mut random: Rng) {
 }
 
 fn post_in_order(round: &Round, handle: &Handle, random: &mut Rng) {
-    let latest = [(); 2].map(|()| Arc::new(AtomicU64::new(0)));
+    // The number of the last task to run. `post_first` overtakes, so its tasks have an order of their own.
+    let latest_first = Arc::new(AtomicU64::new(0));
+    let latest_normal = Arc::new(AtomicU64::new(0));
     for number in 1..random.u64(2..3_000) {
-        let (way, panics) = (random.u8(..10), random.u16(..5_000) == 0);
-        let (ledger, latest) = (round.ledger.clone(), Arc::clone(&latest[usize::from(way == 0)]));
+        let way = random.u8(..10);
+        let panics = random.u16(..5_000) == 0;
+        let ledger = round.ledger.clone();
+        let latest = Arc::clone(if way == 0 { &latest_first } else { &latest_normal });
         let task = move |_: &mut Context| {
             assert!(latest.swap(number, SeqCst) < number, "a task ran out of order, or twice");
             ledger.note(Fact::TaskRan);
@@ -47,10 +52,11 @@ fn post_in_order(round: &Round, handle: &Handle, random: &mut Rng) {
     }
 }
 
-/// A future that waits for one on another loop.
+/// Spawns a future that waits for one on another loop.
 fn spawn(round: &Round, handle: &Handle, random: &mut Rng) {
     let debt = round.ledger.owe(Fact::FutureSpawned, Fact::FutureDropped);
-    let (other, delay) = (round.any_loop(random).clone(), millis(random, 0..20));
+    let other = round.any_loop(random).clone();
+    let delay = millis(random, 0..20);
     // A refusal drops the future, which the ledger counts.
     _ = handle.spawn(async move {
         let sleeper = other.spawn(async move {

@@ -13,7 +13,7 @@ use punctual::{Context, Precision, TimerId};
 use crate::ledger::{Debt, Fact, Ledger};
 use crate::round::{Round, millis};
 
-/// More than the queue keeps in its heap.
+/// How many timers a loop can have at once. It is more than the timer queue keeps in its heap.
 const PLACES: usize = 2_000;
 
 struct Armed {
@@ -24,7 +24,8 @@ struct Armed {
 
 pub(crate) fn start_churn(round: &Round, random: &mut Rng) {
     for handle in round.loops.handles() {
-        let (round, random) = (round.clone(), random.fork());
+        let round = round.clone();
+        let random = random.fork();
         handle.post(move |cx| churn(cx, round, random)).unwrap();
     }
 }
@@ -34,7 +35,9 @@ fn churn(cx: &mut Context, round: Round, mut random: Rng) {
     cx.run_every(Duration::from_millis(1), move |cx, tick| {
         assert!(Instant::now() >= tick.due, "a tick was early");
         if !round.is_on() {
-            places.drain(..).flatten().for_each(|armed| armed.cancel(cx));
+            for armed in places.drain(..).flatten() {
+                armed.cancel(cx);
+            }
             assert!(cx.cancel(tick.id));
             return;
         }
@@ -57,7 +60,9 @@ impl Armed {
         let pending = Rc::new(Cell::new(Some((when, debt))));
         let within = Precision::Within(millis(random, 0..10));
         let precision = random.choice([Precision::Standard, Precision::Exact, within]).unwrap();
-        let (shared, ledger, panics) = (Rc::clone(&pending), ledger.clone(), random.u8(..) == 0);
+        let shared = Rc::clone(&pending);
+        let ledger = ledger.clone();
+        let panics = random.u8(..) == 0;
         let id = cx.timer().precision(precision).at(when, move |_| {
             let (due, debt) = shared.take().expect("a timer fired after it was cancelled");
             assert!(Instant::now() >= due, "a timer was early");
@@ -79,15 +84,19 @@ impl Armed {
     fn cancel(self, cx: &mut Context) {
         let pending = self.pending.take();
         assert_eq!(cx.cancel(self.id), pending.is_some());
-        pending.into_iter().for_each(|(_, debt)| debt.settle(Fact::TimerCancelled));
+        if let Some((_, debt)) = pending {
+            debt.settle(Fact::TimerCancelled);
+        }
     }
 }
 
 /// Races cancels against firings. Exactly one of the two must win.
 pub(crate) fn arm_remotely(round: &Round, mut random: Rng) {
     while round.is_on() {
-        let (handle, is_decided) = (round.any_loop(&mut random), Arc::new(AtomicBool::new(false)));
-        let (due, decided) = (Instant::now() + millis(&mut random, 0..2), Arc::clone(&is_decided));
+        let handle = round.any_loop(&mut random);
+        let is_decided = Arc::new(AtomicBool::new(false));
+        let due = Instant::now() + millis(&mut random, 0..2);
+        let decided = Arc::clone(&is_decided);
         let ledger = round.ledger.clone();
         let timer = handle.run_at(due, move |_| {
             assert!(Instant::now() >= due, "a remote timer was early");
@@ -101,11 +110,11 @@ pub(crate) fn arm_remotely(round: &Round, mut random: Rng) {
             assert!(!is_decided.swap(true, SeqCst), "a remote timer was cancelled after it fired");
             round.ledger.note(Fact::TimerCancelled);
         } else if handle.call(|_| ()).is_err() {
-            // Its closure has the other reference, until the loop has run or dropped it.
+            // The timer's closure has the other reference, until the loop has run or dropped it.
             while Arc::strong_count(&is_decided) > 1 {
                 thread::yield_now();
             }
-            round.ledger.note_many(Fact::TimerDropped, (!is_decided.load(SeqCst)).into());
+            round.ledger.note_if(Fact::TimerDropped, !is_decided.load(SeqCst));
         }
     }
 }

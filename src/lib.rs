@@ -22,67 +22,52 @@
 #![deny(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
 
-mod ambient;
+// The modules are in layers, and each imports only from the groups above it. `.ci/imports` checks that.
+mod util;
+
+#[allow(unsafe_code)]
+mod sys;
+
+mod collections;
+mod platform;
+
+mod timer;
+
+mod event_loop;
+
+pub mod diagnose;
+
+mod pool;
+
 #[cfg(feature = "broadcast")]
 pub mod broadcast;
-mod collections;
-pub mod diagnose;
-mod event_loop;
-mod explain;
-mod flight;
-mod hook;
-#[cfg(feature = "sim")]
-mod hosting;
-#[cfg(feature = "hyper")]
-pub mod hyper;
-mod meter;
 #[cfg(feature = "net")]
 pub mod net;
 #[cfg(feature = "pace")]
 pub mod pace;
-#[cfg(any(feature = "broadcast", feature = "pace"))]
-mod payload;
-mod pool;
 #[cfg(all(feature = "signal", unix))]
 pub mod signal;
-#[cfg(feature = "sim")]
-pub mod sim;
-#[allow(unsafe_code)]
-mod sys;
+
 #[cfg(feature = "task")]
 pub mod task;
-mod timer;
-mod transport;
+
+#[cfg(feature = "hyper")]
+pub mod hyper;
+
 #[cfg(feature = "sim")]
-mod world;
+pub mod sim;
 
 pub use event_loop::{
-    Batch, Builder, CallError, Closed, Context, Event, EventLoop, Handle, Histogram, Lateness,
-    LocalHandle, NestedLoop, PanicPolicy, Priority, RemoteTimer, RemoteTimerBuilder, Reply, Stats,
-    Storage, Tick, TimeSpent, TimerBuilder, TimerId, TryPostError, WatchError, WatchId, unpinned,
+    AfterPanic, Batch, Builder, CallError, Closed, Context, Event, EventLoop, Handle, Histogram,
+    Lateness, LocalHandle, NestedLoop, Panic, PanicEnds, PanicPolicy, Priority, RemoteTimer,
+    RemoteTimerBuilder, Reply, Stats, Storage, Tick, TimeSpent, TimerBuilder, TimerId,
+    TryPostError, WatchError, WatchId, unpinned,
 };
-#[cfg(any(feature = "broadcast", feature = "pace"))]
-pub use payload::Payload;
-pub use pool::{BlockingPool, LoopGroup, Pool, PoolBuilder};
+pub use pool::{BlockingPool, HostLocal, LoopGroup, Pool, PoolBuilder, available_parallelism};
 pub use sys::{Interest, Source};
-pub use timer::{MissedTicks, Precision};
-
-/// What each item of a bounded queue counts for beyond its bytes, so that tiny ones are bounded too.
-#[cfg(any(feature = "broadcast", feature = "net", feature = "pace"))]
-const ITEM_OVERHEAD: usize = 64;
-
-/// The text of a panic, if its payload is text.
-fn panic_message(payload: &(dyn std::any::Any + Send)) -> Option<&str> {
-    let owned = payload.downcast_ref::<String>().map(String::as_str);
-    owned.or_else(|| payload.downcast_ref().copied())
-}
-
-/// Locks one of the library's mutexes.
-///
-/// No user code runs under them, so poison cannot mean a half-made change.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use timer::{MissedTicks, Period, Precision};
+#[cfg(any(feature = "broadcast", feature = "pace"))]
+pub use util::Payload;
 
 /// Compiles and runs the manual's examples.
 #[cfg(doctest)]

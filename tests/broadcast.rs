@@ -40,6 +40,12 @@ fn publish(publisher: &mut Publisher<Item>, numbers: Range<u32>) -> Arc<()> {
     token
 }
 
+fn publish_without_keys(publisher: &mut Publisher<Item>, numbers: Range<u32>) {
+    for number in numbers {
+        publisher.send(Item { number, _token: Arc::default() });
+    }
+}
+
 fn items(numbers: Range<u32>) -> Vec<Got> {
     numbers.map(Got::Item).collect()
 }
@@ -70,7 +76,8 @@ fn join(
 
 #[test]
 fn a_late_joiner_starts_at_the_last_key_and_hears_of_the_end() {
-    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
     let channel = publisher.channel();
     publish(&mut publisher, 0..25);
     let (_subscription, log) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
@@ -91,10 +98,12 @@ fn a_late_joiner_starts_at_the_last_key_and_hears_of_the_end() {
 
 #[test]
 fn joiners_on_other_loops_see_no_gap_or_repeat_while_it_publishes() {
-    let (pool, mut publisher) = (pool(2), Publisher::new());
+    let pool = pool(2);
+    let mut publisher = Publisher::new();
     let logs: Vec<_> = (0..100)
         .map(|round| {
-            let (channel, logs) = (publisher.channel(), Log::new());
+            let channel = publisher.channel();
+            let logs = Log::new();
             pool.handles()[round as usize % 2]
                 .post(with!(logs => move |cx| {
                     let (subscription, log) = join(cx, &channel, WhenSlow::Drop, Demand::More);
@@ -120,7 +129,8 @@ fn joiners_on_other_loops_see_no_gap_or_repeat_while_it_publishes() {
 
 #[test]
 fn a_loop_is_woken_once_however_many_items_and_subscribers() {
-    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
     let joined = [(); 50]
         .map(|()| join(&mut event_loop, &publisher.channel(), WhenSlow::Skip, Demand::More));
     turns(&mut event_loop, 2);
@@ -132,7 +142,8 @@ fn a_loop_is_woken_once_however_many_items_and_subscribers() {
 
 #[test]
 fn a_slow_subscriber_skips_or_is_dropped_and_holds_nobody_up() {
-    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::with_limits(1_500, 1_500));
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::with_limits(1_500, 1_500);
     let channel = publisher.channel();
     let (skipper, skipped) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::Pause);
     let (_dropper, dropped) = join(&mut event_loop, &channel, WhenSlow::Drop, Demand::Pause);
@@ -155,7 +166,8 @@ fn a_slow_subscriber_skips_or_is_dropped_and_holds_nobody_up() {
 
 #[test]
 fn a_stalled_loop_does_not_make_memory_grow() {
-    let (mut stalled, mut publisher) = (virtual_loop(), Publisher::with_limits(1_500, 1_500));
+    let mut stalled = virtual_loop();
+    let mut publisher = Publisher::with_limits(1_500, 1_500);
     let (_subscription, log) =
         join(&mut stalled, &publisher.channel(), WhenSlow::Skip, Demand::More);
     turn(&mut stalled);
@@ -167,7 +179,8 @@ fn a_stalled_loop_does_not_make_memory_grow() {
 
 #[test]
 fn when_the_cache_has_overflowed_a_joiner_waits_for_the_next_key() {
-    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::with_limits(300, 500));
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::with_limits(300, 500);
     publish(&mut publisher, 0..7);
     let (_subscription, log) =
         join(&mut event_loop, &publisher.channel(), WhenSlow::Drop, Demand::More);
@@ -179,8 +192,58 @@ fn when_the_cache_has_overflowed_a_joiner_waits_for_the_next_key() {
 }
 
 #[test]
+fn without_keys_a_joiner_gets_all_while_that_is_kept_and_later_starts_at_the_newest() {
+    for (published, first) in [(0, 0), (5, 0), (6, 5), (1_000, 999)] {
+        let mut event_loop = virtual_loop();
+        let mut publisher = Publisher::with_limits(300, 500);
+        publish_without_keys(&mut publisher, 0..published);
+        let (_subscription, log) =
+            join(&mut event_loop, &publisher.channel(), WhenSlow::Drop, Demand::More);
+        turn(&mut event_loop);
+        assert_eq!(log.entries(), items(first..published));
+
+        publish_without_keys(&mut publisher, published..published + 2);
+        turn(&mut event_loop);
+        assert_eq!(log.entries(), items(first..published + 2));
+    }
+}
+
+#[test]
+fn without_keys_a_slow_subscriber_skips_to_the_newest_or_is_dropped() {
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::with_limits(300, 500);
+    let channel = publisher.channel();
+    let (skipper, skipped) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::Pause);
+    let (_dropper, dropped) = join(&mut event_loop, &channel, WhenSlow::Drop, Demand::Pause);
+    for number in 0..22 {
+        publish_without_keys(&mut publisher, number..number + 1);
+        turn(&mut event_loop);
+        if number == 20 {
+            skipper.resume();
+            turn(&mut event_loop);
+        }
+    }
+    assert_eq!(skipped.entries(), [vec![Got::Item(0), Got::Skipped(19)], items(20..22)].concat());
+    assert_eq!(dropped.entries(), [Got::Item(0), Got::Dropped]);
+}
+
+#[test]
+fn a_first_key_that_comes_late_is_where_joiners_start_from_then_on() {
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::with_limits(300, 500);
+    publish_without_keys(&mut publisher, 0..10);
+    publish(&mut publisher, 10..15);
+    let (_subscription, log) =
+        join(&mut event_loop, &publisher.channel(), WhenSlow::Drop, Demand::More);
+    turn(&mut event_loop);
+    assert_eq!(log.entries(), items(10..15));
+}
+
+#[test]
 fn the_count_follows_joins_stops_drops_and_panics() {
-    let (mut event_loop, mut publisher, counts) = (forgiving_loop(), Publisher::new(), Log::new());
+    let mut event_loop = forgiving_loop();
+    let mut publisher = Publisher::new();
+    let counts = Log::new();
     let channel = publisher.channel();
     channel.watch_subscribers(&mut event_loop, with!(counts => move |_, count| counts.push(count)));
     turns(&mut event_loop, 2);
@@ -197,7 +260,9 @@ fn the_count_follows_joins_stops_drops_and_panics() {
 
 #[test]
 fn a_due_timer_runs_between_subscribers() {
-    let (mut event_loop, mut publisher, log) = (virtual_loop(), Publisher::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
+    let log = Log::new();
     let _subscriptions = [(); 2].map(|()| {
         publisher.channel().subscribe(
             &mut event_loop,
@@ -216,8 +281,10 @@ fn a_due_timer_runs_between_subscribers() {
 
 #[test]
 fn an_ended_stream_is_freed_once_its_last_subscriber_has_gone() {
-    let (mut event_loop, mut publisher) = (virtual_loop(), Publisher::new());
-    let (token, channel) = (publish(&mut publisher, 0..3), publisher.channel());
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
+    let token = publish(&mut publisher, 0..3);
+    let channel = publisher.channel();
     drop(publisher);
     let joined = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
     turns(&mut event_loop, 2);
@@ -227,7 +294,9 @@ fn an_ended_stream_is_freed_once_its_last_subscriber_has_gone() {
 
 #[test]
 fn a_callback_is_dropped_after_its_last_call() {
-    let (mut event_loop, publisher, log) = (virtual_loop(), Publisher::<Item>::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let publisher = Publisher::<Item>::new();
+    let log = Log::new();
     let mark = log.on_drop("dropped");
     let _subscription =
         publisher.channel().subscribe(&mut event_loop, WhenSlow::Skip, move |_, _| {
@@ -241,7 +310,9 @@ fn a_callback_is_dropped_after_its_last_call() {
 
 #[test]
 fn timers_fire_between_the_cached_items_that_a_joiner_is_given() {
-    let (mut event_loop, mut publisher, log) = (virtual_loop(), Publisher::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
+    let log = Log::new();
     publish(&mut publisher, 0..9);
     let deliver = with!(log => move |cx: &mut Context, _: Delivery<'_, Item>| {
         log.push("item");
@@ -255,8 +326,11 @@ fn timers_fire_between_the_cached_items_that_a_joiner_is_given() {
 
 #[test]
 fn a_new_key_frees_a_large_cache_over_the_items_that_follow() {
-    let (mut publisher, token) = (Publisher::with_limits(1_000, usize::MAX), Arc::new(()));
-    (0..5_000).for_each(|number| publisher.send(Item { number, _token: Arc::clone(&token) }));
+    let mut publisher = Publisher::with_limits(1_000, usize::MAX);
+    let token = Arc::new(());
+    for number in 0..5_000 {
+        publisher.send(Item { number, _token: Arc::clone(&token) });
+    }
     publish(&mut publisher, 0..1);
     assert!((4_000..5_000).contains(&Arc::strong_count(&token)));
     publish(&mut publisher, 1..20);

@@ -65,7 +65,8 @@ fn watch_for_a_byte(cx: &mut Context, log: &Log) -> (punctual::WatchId, Stream) 
 #[test]
 fn a_child_that_drops_a_loop_leaves_its_parent_the_watches_timers_and_posts() {
     alone(|| {
-        let (mut event_loop, log) = (real_loop(), Log::new());
+        let mut event_loop = real_loop();
+        let log = Log::new();
         let [(first, mut a), (_, mut b)] =
             [(); 2].map(|()| watch_for_a_byte(&mut event_loop, &log));
         event_loop.run_after(20 * MS, log.record("timer"));
@@ -85,7 +86,8 @@ fn a_child_that_drops_a_loop_leaves_its_parent_the_watches_timers_and_posts() {
 #[test]
 fn using_an_inherited_loop_is_an_error_that_says_why() {
     alone(|| {
-        let (mut event_loop, log) = (real_loop(), Log::new());
+        let mut event_loop = real_loop();
+        let log = Log::new();
         let (id, _far) = watch_for_a_byte(&mut event_loop, &log);
         in_a_child(event_loop, |mut event_loop| {
             let posted = event_loop.handle().post(|_| ()).unwrap_err();
@@ -109,7 +111,9 @@ fn using_an_inherited_loop_is_an_error_that_says_why() {
 #[test]
 fn a_child_forked_in_a_callback_does_none_of_the_rest_of_the_turn() {
     alone(|| {
-        let (mut event_loop, log, child) = (real_loop(), Log::new(), Log::new());
+        let mut event_loop = real_loop();
+        let log = Log::new();
+        let child = Log::new();
         event_loop.run_after(Duration::ZERO, with!(child => move |_| child.push(fork())));
         event_loop.run_after(Duration::ZERO, log.record("timer"));
         event_loop.run_after(Duration::ZERO, |cx| cx.stop());
@@ -197,7 +201,7 @@ fn a_childs_signal_is_not_reported_to_its_parent() {
 mod sockets {
     use std::os::unix::net::UnixStream;
 
-    use punctual::net::{Connection, Session, TcpServer, UdpSocket};
+    use punctual::net::{Connection, Session, TcpServer, TcpServerBuilder, UdpSocket};
 
     use super::*;
 
@@ -212,7 +216,13 @@ mod sockets {
 
     fn assert_echoes(event_loop: &mut EventLoop, mut peer: &UnixStream) {
         peer.set_nonblocking(true).and(peer.write_all(b"x")).unwrap();
-        run_until(event_loop, || peer.read(&mut [0]).inspect(|&it| assert_eq!(it, 1)).is_ok());
+        run_until(event_loop, || match peer.read(&mut [0]) {
+            Ok(count) => {
+                assert_eq!(count, 1);
+                true
+            }
+            Err(_) => false,
+        });
     }
 
     #[test]
@@ -232,6 +242,128 @@ mod sockets {
         });
     }
 
+    /// Runs `f` while a child that does nothing has a copy of every descriptor.
+    fn beside_a_child(f: impl FnOnce()) {
+        let (near, mut far) = UnixStream::pair().unwrap();
+        let child = fork();
+        if child == 0 {
+            drop(near);
+            exit_after(|| _ = far.read(&mut [0]));
+        }
+        f();
+        drop(near);
+        wait_for(child);
+    }
+
+    /// The time is shorter than a child can live.
+    fn next_read(mut peer: &std::net::TcpStream) -> Result<usize, ErrorKind> {
+        peer.set_read_timeout(Some(PATIENCE / 3)).unwrap();
+        peer.read(&mut [0]).map_err(|error| error.kind())
+    }
+
+    /// What the peer reads, once `end` has ended its connection.
+    fn end_beside_a_child(
+        server: TcpServerBuilder,
+        end: impl FnOnce(&mut Option<EventLoop>, &TcpServer, &std::net::TcpStream),
+    ) -> Result<usize, ErrorKind> {
+        let mut event_loop = virtual_loop();
+        let server = server.serve_local(&mut event_loop, || Echo).unwrap();
+        let peer = std::net::TcpStream::connect(server.local_addr()).unwrap();
+        wait_until(|| {
+            turns(&mut event_loop, 2);
+            server.connections() == 1
+        });
+        let mut event_loop = Some(event_loop);
+        let mut read = Ok(1);
+        beside_a_child(|| {
+            end(&mut event_loop, &server, &peer);
+            if let Some(event_loop) = &mut event_loop {
+                run_until(event_loop, || server.connections() == 0);
+            }
+            read = next_read(&peer);
+        });
+        read
+    }
+
+    fn listen() -> TcpServerBuilder {
+        TcpServer::bind("127.0.0.1:0").unwrap()
+    }
+
+    #[test]
+    fn a_peer_sees_each_kind_of_end_though_a_child_has_a_copy_of_the_socket() {
+        alone(|| {
+            let timed_out = end_beside_a_child(listen().idle_timeout(SECOND), |_, _, _| ());
+            let half_closed = end_beside_a_child(listen(), |_, _, peer| {
+                peer.shutdown(std::net::Shutdown::Write).unwrap();
+            });
+            let dropped = end_beside_a_child(listen(), |event_loop, _, _| *event_loop = None);
+            assert_eq!([timed_out, half_closed, dropped], [Ok(0); 3]);
+        });
+    }
+
+    #[test]
+    fn a_peer_sees_a_reset_though_a_child_has_a_copy_of_the_socket() {
+        struct Abort;
+        impl Session for Abort {
+            fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
+                conn.abort();
+                data.len()
+            }
+        }
+        alone(|| {
+            let mut event_loop = real_loop();
+            let server = listen().serve_local(&mut event_loop, || Abort).unwrap();
+            let mut peer = std::net::TcpStream::connect(server.local_addr()).unwrap();
+            run_until(&mut event_loop, || server.connections() == 1);
+            beside_a_child(|| {
+                peer.write_all(b"x").unwrap();
+                run_until(&mut event_loop, || server.connections() == 0);
+                assert_eq!(next_read(&peer), Err(ErrorKind::ConnectionReset));
+            });
+        });
+    }
+
+    #[test]
+    fn a_listener_stops_for_a_child_too_unless_the_child_could_serve_it() {
+        fn is_listening_after_shutdown(server: TcpServerBuilder) -> bool {
+            let mut event_loop = real_loop();
+            let log = Log::new();
+            let mut is_listening = false;
+            let server = server.serve_local(&mut event_loop, || Echo).unwrap();
+            server.on_done(&mut event_loop, log.record("done"));
+            beside_a_child(|| {
+                server.shutdown(SECOND);
+                run_until(&mut event_loop, || log.len() == 1);
+                let port = server.local_addr().as_ip().unwrap().port();
+                let entry = format!("0100007F:{port:04X} 00000000:0000 0A");
+                is_listening = std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&entry);
+            });
+            is_listening
+        }
+        alone(|| {
+            assert!(!is_listening_after_shutdown(listen()));
+            let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            assert!(is_listening_after_shutdown(TcpServer::adopt(own)));
+            assert!(is_listening_after_shutdown(in_a_child(listen(), drop)));
+        });
+    }
+
+    #[test]
+    #[cfg(feature = "task")]
+    fn a_peer_sees_a_dropped_stream_end_though_a_child_has_a_copy_of_the_socket() {
+        alone(|| {
+            let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let mut event_loop = real_loop();
+            let connecting = punctual::task::TcpStream::connect(listener.local_addr().unwrap());
+            let stream = event_loop.block_on(connecting).unwrap().unwrap();
+            let peer = listener.accept().unwrap().0;
+            beside_a_child(|| {
+                drop(stream);
+                assert_eq!(next_read(&peer), Ok(0));
+            });
+        });
+    }
+
     #[test]
     fn a_child_does_not_wait_for_its_parents_server() {
         alone(|| {
@@ -241,7 +373,8 @@ mod sockets {
             thread::sleep(10 * MS);
             in_a_child(server, |server| {
                 assert!(matches!(server.wait(), Err(punctual::CallError::Closed)));
-                let (mut event_loop, log) = (real_loop(), Log::new());
+                let mut event_loop = real_loop();
+                let log = Log::new();
                 server.on_done(&mut event_loop, log.record("done"));
                 run_until(&mut event_loop, || log.len() == 1);
             });
@@ -285,7 +418,8 @@ mod sockets {
     #[test]
     fn a_child_looks_up_names_after_its_parent_has() {
         fn look_up() {
-            let (mut event_loop, log) = (real_loop(), Log::new());
+            let mut event_loop = real_loop();
+            let log = Log::new();
             let done =
                 with!(log => move |_: &mut Context, it: std::io::Result<_>| log.push(it.is_ok()));
             punctual::net::resolve(&mut event_loop, "localhost:80", done);
@@ -324,7 +458,8 @@ mod sockets {
         }
         alone(|| {
             let before = open_descriptors();
-            let (mut event_loop, pool) = (real_loop(), pool(2));
+            let mut event_loop = real_loop();
+            let pool = pool(2);
             let cx: &mut Context = &mut event_loop;
             let server = TcpServer::bind("127.0.0.1:0").unwrap().serve(&pool, || Echo).unwrap();
             let address = server.local_addr().as_ip().unwrap();

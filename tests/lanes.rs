@@ -41,7 +41,9 @@ fn room(packets: usize) -> PacerBuilder {
 
 impl Rig {
     fn new(options: PacerBuilder) -> Rig {
-        let (mut event_loop, sent, dropped) = (virtual_loop(), Log::new(), Log::new());
+        let mut event_loop = virtual_loop();
+        let sent = Log::new();
+        let dropped = Log::new();
         let start = event_loop.now();
         let sink = with!(sent => move |cx: &mut punctual::Context, it: Packet| sent.push((it.frame, cx.now() - start)));
         let pacer = options.build(&mut event_loop, sink);
@@ -118,10 +120,20 @@ fn a_full_queue_makes_room_for_a_higher_lane_and_never_at_its_expense() {
 }
 
 #[test]
+fn by_default_a_higher_lane_gets_into_a_full_queue_and_pushes_nothing_out() {
+    let mut rig = Rig::new(room(4));
+    assert!(rig.send(0, 0, 2) && rig.send(0, 1, 2) && rig.send(1, 2, 3));
+    assert!(!rig.send(1, 3, 2) && !rig.send(0, 4, 1) && !rig.send(-1, 5, 1));
+    assert_eq!(rig.finish(), [2, 2, 2, 0, 0, 1, 1]);
+    assert!(rig.dropped.entries().iter().map(|it| it.0).eq([3, 4, 5]));
+}
+
+#[test]
 fn every_frame_is_sent_whole_or_reported_whatever_is_asked() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let rule = [WhenFull::DropNewest, WhenFull::DropOldest][random.usize(..2)];
+        let rule =
+            [WhenFull::Refuse, WhenFull::DropNewest, WhenFull::DropOldest][random.usize(..3)];
         let mut rig = Rig::new(
             room(20).when_full(rule).max_age(MS * random.u32(1..30)).burst(random.usize(..4_000)),
         );

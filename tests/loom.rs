@@ -1,8 +1,8 @@
-//! Posting, waking and closing under every interleaving, on the real queue's code.
+//! Posting, waking, busy polling and closing under every interleaving, on the real queue's code.
 #![cfg(target_os = "linux")]
 
 #[allow(dead_code, reason = "the model does not use all of it")]
-#[path = "../src/event_loop/queue.rs"]
+#[path = "../src/event_loop/post_queue.rs"]
 mod queue;
 
 mod sync {
@@ -19,22 +19,42 @@ use std::sync::Arc;
 
 use loom::sync::{Condvar, Mutex};
 use loom::thread;
-use queue::{Lane, Queue, Wake};
+use queue::{Lane, PostQueue, Wake};
 
 /// An edge-triggered eventfd. Loom reports a wait that nothing ends as a deadlock.
 #[derive(Clone, Default)]
-struct Doorbell(Arc<(Mutex<bool>, Condvar)>);
+struct Doorbell(Arc<Bell>);
+
+#[derive(Default)]
+struct Bell {
+    has_rung: Mutex<bool>,
+    ringing: Condvar,
+}
 
 impl Wake for Doorbell {
     fn wake(&self) {
-        *self.0.0.lock().unwrap() = true;
-        self.0.1.notify_one();
+        *self.0.has_rung.lock().unwrap() = true;
+        self.0.ringing.notify_one();
+    }
+}
+
+impl Doorbell {
+    fn wait(&self) {
+        let mut has_rung = self.0.has_rung.lock().unwrap();
+        while !*has_rung {
+            has_rung = self.0.ringing.wait(has_rung).unwrap();
+        }
+        *has_rung = false;
+    }
+
+    fn has_rung(&self) -> bool {
+        *self.0.has_rung.lock().unwrap()
     }
 }
 
 #[derive(Clone)]
 struct Model {
-    queue: Arc<Queue<u8, Doorbell>>,
+    queue: Arc<PostQueue<u8, Doorbell>>,
     bell: Doorbell,
 }
 
@@ -44,30 +64,43 @@ impl Model {
         builder.preemption_bound = Some(3);
         builder.check(move || {
             let bell = Doorbell::default();
-            scenario(Model { queue: Arc::new(Queue::new(bell.clone())), bell });
+            scenario(Model { queue: Arc::new(PostQueue::new(bell.clone())), bell });
         });
     }
 
     /// Posts from a new thread, which returns the tasks that were accepted.
     fn post(&self, lane: Lane, tasks: &'static [u8]) -> thread::JoinHandle<Vec<u8>> {
         let queue = Arc::clone(&self.queue);
-        let accepted = move |&task: &u8| queue.push(lane, usize::MAX, task, |task| task).is_ok();
-        thread::spawn(move || tasks.iter().copied().filter(accepted).collect())
+        thread::spawn(move || {
+            let mut accepted = Vec::new();
+            for &task in tasks {
+                if queue.push(lane, usize::MAX, task, |task| task).is_ok() {
+                    accepted.push(task);
+                }
+            }
+            accepted
+        })
     }
 
     fn sleep(&self) {
         if self.queue.try_sleep() {
-            let mut rung = self.bell.0.0.lock().unwrap();
-            while !std::mem::take(&mut *rung) {
-                rung = self.bell.0.1.wait(rung).unwrap();
+            self.bell.wait();
+            self.queue.end_sleep();
+        }
+    }
+
+    /// Spins until there is work. Loom reports a spin that nothing ends as having too many branches.
+    fn busy_poll(&self) {
+        if self.queue.try_poll() {
+            while self.queue.is_still_idle() {
+                thread::yield_now();
             }
-            drop(rung);
-            self.queue.woke();
         }
     }
 
     fn take(&self) -> Vec<u8> {
-        let (mut first, mut normal) = (VecDeque::new(), VecDeque::new());
+        let mut first = VecDeque::new();
+        let mut normal = VecDeque::new();
         self.queue.take(Lane::Normal, &mut normal);
         if self.queue.has_first() {
             self.queue.take(Lane::First, &mut first);
@@ -75,10 +108,11 @@ impl Model {
         first.into_iter().chain(normal).collect()
     }
 
-    fn run(&self, count: usize) -> Vec<u8> {
+    /// Takes `count` tasks, and calls `wait` before each look.
+    fn run(&self, count: usize, wait: fn(&Model)) -> Vec<u8> {
         let mut ran = Vec::new();
         while ran.len() < count {
-            self.sleep();
+            wait(self);
             ran.extend(self.take());
         }
         ran
@@ -89,8 +123,10 @@ impl Model {
 fn no_task_is_left_waiting() {
     Model::check(|model| {
         let posters = [model.post(Lane::Normal, &[1, 2]), model.post(Lane::First, &[3])];
-        let mut ran = model.run(3);
-        posters.into_iter().for_each(|poster| _ = poster.join().unwrap());
+        let mut ran = model.run(3, Model::sleep);
+        for poster in posters {
+            _ = poster.join().unwrap();
+        }
         ran.retain(|&task| task != 3);
         assert_eq!(ran, [1, 2]);
     });
@@ -101,9 +137,9 @@ fn a_wait_that_ends_by_itself_loses_no_wake_up() {
     Model::check(|model| {
         let poster = model.post(Lane::Normal, &[1, 2]);
         if model.queue.try_sleep() {
-            model.queue.woke();
+            model.queue.end_sleep();
         }
-        assert_eq!(model.run(2), poster.join().unwrap());
+        assert_eq!(model.run(2, Model::sleep), poster.join().unwrap());
     });
 }
 
@@ -111,7 +147,7 @@ fn a_wait_that_ends_by_itself_loses_no_wake_up() {
 fn exactly_the_accepted_tasks_run_when_the_queue_closes() {
     Model::check(|model| {
         let poster = model.post(Lane::Normal, &[1, 2, 3]);
-        let mut ran = model.run(1);
+        let mut ran = model.run(1, Model::sleep);
         model.queue.close();
         ran.extend(model.take());
         assert_eq!(ran, poster.join().unwrap());
@@ -124,6 +160,38 @@ fn a_stop_always_ends_the_sleep() {
         let queue = Arc::clone(&model.queue);
         let stopper = thread::spawn(move || queue.request_stop());
         model.sleep();
+        stopper.join().unwrap();
+        assert!(model.queue.take_stop());
+    });
+}
+
+#[test]
+fn a_polling_loop_sees_every_post_without_being_woken() {
+    Model::check(|model| {
+        let poster = model.post(Lane::Normal, &[1, 2]);
+        assert_eq!(model.run(2, Model::busy_poll), poster.join().unwrap());
+        assert!(!model.bell.has_rung());
+    });
+}
+
+#[test]
+fn a_poll_that_gives_way_to_a_sleep_loses_no_wake_up() {
+    Model::check(|model| {
+        let poster = model.post(Lane::Normal, &[1, 2]);
+        // The time for polling runs out, and nothing tells the queue.
+        if model.queue.try_poll() && model.queue.is_still_idle() {
+            model.sleep();
+        }
+        assert_eq!(model.run(2, Model::sleep), poster.join().unwrap());
+    });
+}
+
+#[test]
+fn a_stop_always_ends_the_poll() {
+    Model::check(|model| {
+        let queue = Arc::clone(&model.queue);
+        let stopper = thread::spawn(move || queue.request_stop());
+        model.busy_poll();
         stopper.join().unwrap();
         assert!(model.queue.take_stop());
     });

@@ -9,13 +9,15 @@ use common::*;
 use punctual::pace::{Pacer, PacerBuilder, Rate, WhenFull};
 use punctual::{EventLoop, Payload};
 
-/// A name and a size.
 #[derive(Debug, PartialEq)]
-struct Packet(u32, usize);
+struct Packet {
+    name: u32,
+    size: usize,
+}
 
 impl Payload for Packet {
     fn size(&self) -> usize {
-        self.1
+        self.size
     }
 }
 
@@ -31,12 +33,13 @@ struct Rig {
 
 impl Rig {
     fn new(options: PacerBuilder) -> Rig {
-        let (mut event_loop, sent) = (virtual_loop(), Log::new());
+        let mut event_loop = virtual_loop();
+        let sent = Log::new();
         let start = event_loop.now();
         let pacer = options.build(
             &mut event_loop,
             with!(sent => move |cx, packet: Packet| {
-                sent.push((packet.0, (cx.now() - start).as_micros()));
+                sent.push((packet.name, (cx.now() - start).as_micros()));
             }),
         );
         Rig { event_loop, pacer, sent }
@@ -44,9 +47,16 @@ impl Rig {
 
     /// Returns how many were accepted.
     fn send(&mut self, names: std::ops::Range<u32>, size: usize) -> usize {
-        names.filter(|&name| self.pacer.send(&mut self.event_loop, Packet(name, size))).count()
+        let mut accepted = 0;
+        for name in names {
+            if self.pacer.send(&mut self.event_loop, Packet { name, size }) {
+                accepted += 1;
+            }
+        }
+        accepted
     }
 
+    /// Runs the loop for `time`, and returns all that has been sent.
     fn after(&mut self, time: Duration) -> Vec<(u32, u128)> {
         run_for(&mut self.event_loop, time);
         self.sent.entries()
@@ -88,7 +98,7 @@ fn packets_with_their_own_times_go_in_that_order_and_within_the_rate() {
         let mut rig = Rig::new(Pacer::builder(rate));
         let start = rig.event_loop.now();
         for (name, delay) in [(3, 9 * SECOND), (1, 5 * MS), (2, 5 * MS), (0, MS)] {
-            rig.pacer.send_at(&mut rig.event_loop, start + delay, Packet(name, 1_000));
+            rig.pacer.send_at(&mut rig.event_loop, start + delay, Packet { name, size: 1_000 });
         }
         assert_eq!(rig.after(10 * SECOND), [(0, 1_000), (1, 5_000), (2, third), (3, 9_000_000)]);
     }
@@ -96,15 +106,27 @@ fn packets_with_their_own_times_go_in_that_order_and_within_the_rate() {
 
 #[test]
 fn a_full_queue_drops_by_its_rule() {
-    for (rule, accepted, kept) in
-        [(WhenFull::DropNewest, 2, [0, 1]), (WhenFull::DropOldest, 5, [3, 4])]
-    {
+    for (rule, accepted, kept) in [
+        (WhenFull::Refuse, 2, [0, 1]),
+        (WhenFull::DropNewest, 2, [0, 1]),
+        (WhenFull::DropOldest, 5, [3, 4]),
+    ] {
         let mut rig = Rig::new(Pacer::builder(RATE).queue_limit(2 * 1_064).when_full(rule));
         assert_eq!(rig.send(0..5, 1_000), accepted);
         assert_eq!(rig.send(9..10, 1_000_000), 0);
         assert_eq!(rig.after(SECOND), [(kept[0], 0), (kept[1], 1_000)]);
         assert_eq!(rig.pacer.stats().dropped_full, 4);
     }
+}
+
+#[test]
+fn by_default_every_accepted_packet_is_sent_however_long_it_waits() {
+    let mut rig = Rig::new(Pacer::builder(Rate::bits_per_second(0)));
+    let accepted = rig.send(0..5_000, 1_000);
+    assert_eq!(accepted, (4 << 20) / 1_064);
+    rig.after(3_600 * SECOND);
+    rig.pacer.set_rate(&mut rig.event_loop, RATE);
+    assert!(rig.after(10 * SECOND).iter().map(|&(name, _)| name).eq(0..accepted as u32));
 }
 
 #[test]
@@ -122,7 +144,7 @@ fn packets_that_wait_too_long_are_dropped_even_from_a_held_flow() {
 fn a_dropped_pacer_finishes_its_queue_and_then_frees_its_timer() {
     let mut rig = Rig::new(Pacer::builder(RATE));
     rig.send(0..1, 1_000);
-    assert_eq!(rig.pacer.clear(), [Packet(0, 1_000)]);
+    assert_eq!(rig.pacer.clear(), [Packet { name: 0, size: 1_000 }]);
     rig.send(1..3, 1_000);
     drop(rig.pacer);
     run_for(&mut rig.event_loop, SECOND);
@@ -132,7 +154,8 @@ fn a_dropped_pacer_finishes_its_queue_and_then_frees_its_timer() {
 
 #[test]
 fn a_panic_in_the_sink_costs_one_packet() {
-    let (mut event_loop, log) = (forgiving_loop(), Log::new());
+    let mut event_loop = forgiving_loop();
+    let log = Log::new();
     let pacer = Pacer::new(
         &mut event_loop,
         RATE,
@@ -150,7 +173,9 @@ fn thousands_of_flows_each_keep_their_own_rate() {
     let flows: Vec<_> = (1..=2_000)
         .map(|flow| {
             let pacer = Pacer::new(&mut event_loop, Rate::bits_per_second(flow * 80), |_, _| ());
-            (0..25).for_each(|_| _ = pacer.send(&mut event_loop, Packet(0, 1_000)));
+            for _ in 0..25 {
+                pacer.send(&mut event_loop, Packet { name: 0, size: 1_000 });
+            }
             (flow, pacer)
         })
         .collect();
@@ -160,10 +185,12 @@ fn thousands_of_flows_each_keep_their_own_rate() {
 
 #[test]
 fn on_drain_comes_when_the_queue_is_down_to_its_mark() {
-    let (mut rig, drains) = (Rig::new(Pacer::builder(RATE)), Log::new());
+    let mut rig = Rig::new(Pacer::builder(RATE));
+    let drains = Log::new();
     rig.send(0..10, 1_000);
     for mark in [0, 3, 10] {
-        let (sent, drains) = (rig.sent.clone(), drains.clone());
+        let sent = rig.sent.clone();
+        let drains = drains.clone();
         rig.pacer.on_drain(&mut rig.event_loop, mark, move |_| drains.push((mark, sent.len())));
     }
     assert_eq!(drains.len(), 0);
@@ -173,7 +200,8 @@ fn on_drain_comes_when_the_queue_is_down_to_its_mark() {
 
 #[test]
 fn on_drain_comes_after_drops_and_clearing_but_not_at_shutdown() {
-    let (mut rig, log) = (Rig::new(Pacer::builder(RATE).max_age(MS)), Log::new());
+    let mut rig = Rig::new(Pacer::builder(RATE).max_age(MS));
+    let log = Log::new();
     rig.send(0..10, 100_000);
     rig.pacer.on_drain(&mut rig.event_loop, 0, log.record("dropped"));
     rig.after(2 * MS);
@@ -188,13 +216,99 @@ fn on_drain_comes_after_drops_and_clearing_but_not_at_shutdown() {
 
 #[test]
 fn timers_fire_between_the_packets_of_a_burst() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let sink = with!(log => move |cx: &mut punctual::Context, packet: Packet| {
-        log.push(Some(packet.0));
+        log.push(Some(packet.name));
         cx.run_after(Duration::ZERO, log.record(None));
     });
     let pacer = Pacer::new(&mut event_loop, Rate::UNLIMITED, sink);
-    (0..2_000).for_each(|name| assert!(pacer.send(&mut event_loop, Packet(name, 1))));
+    for name in 0..2_000 {
+        assert!(pacer.send(&mut event_loop, Packet { name, size: 1 }));
+    }
     run_for(&mut event_loop, MS);
     assert!(log.entries().into_iter().eq((0..2_000).flat_map(|name| [Some(name), None])));
+}
+
+#[test]
+fn a_warm_up_hook_keeps_the_packets_that_wait_and_leaves_no_timer_behind() {
+    let mut rig = Rig::new(Pacer::builder(RATE).precision(punctual::Precision::Within(SECOND)));
+    let dropped = Log::new();
+    rig.send(0..3, 1_000);
+    for name in ["first", "second"] {
+        let guard = dropped.on_drop(name);
+        rig.pacer.warm_up(&mut rig.event_loop, move |_| guard.keep());
+    }
+    assert_eq!(dropped.entries(), ["first"]);
+    assert_eq!(rig.after(SECOND), [(0, 0), (1, 1_000), (2, 2_000)]);
+
+    drop(rig.pacer);
+    turn(&mut rig.event_loop);
+    assert_eq!(dropped.entries(), ["first", "second"]);
+    assert_eq!(rig.event_loop.handle().stats().timers, 0);
+}
+
+#[test]
+fn a_warm_up_hook_runs_before_a_packet_in_real_time() {
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let sink = with!(log => move |cx: &mut punctual::Context, _: Packet| {
+        log.push("packet");
+        cx.stop();
+    });
+    let pacer = Pacer::new(&mut event_loop, RATE, sink);
+    pacer.warm_up(&mut event_loop, with!(log => move |_| log.push("hook")));
+    // The loop skips a warm-up when it wakes too late, so only some packet is sure to get one.
+    wait_until(|| {
+        let when = event_loop.now() + 2 * MS;
+        pacer.send_at(&mut event_loop, when, Packet { name: 0, size: 1 });
+        event_loop.run().unwrap();
+        log.entries().ends_with(&["hook", "packet"])
+    });
+}
+
+#[test]
+fn dropping_the_loop_sends_the_accepted_packets_at_their_times_and_fires_no_other_timer() {
+    let mut rig = Rig::new(Pacer::builder(RATE));
+    let log = Log::new();
+    rig.event_loop.run_after(MS, log.record("timer"));
+    rig.event_loop.on_shutdown(log.record("hook"));
+    assert_eq!(rig.send(0..4, 1_000), 4);
+    drop(rig.event_loop);
+    assert_eq!(rig.sent.entries(), [(0, 0), (1, 1_000), (2, 2_000), (3, 3_000)]);
+    assert_eq!(log.entries(), ["hook"]);
+}
+
+#[test]
+fn dropping_the_loop_waits_for_no_packet_that_is_due_after_the_drain_timeout() {
+    // The real clock bounds a drain too, so the times are longer than any pause of this thread.
+    let mut event_loop = options().virtual_time().drain_timeout(25_000 * MS).build().unwrap();
+    let ten_seconds_a_packet = Rate::bits_per_second(800);
+    let sent = Log::new();
+    let ended = Log::new();
+    let start = event_loop.now();
+    let sink = with!(sent => move |_: &mut _, packet: Packet| sent.push(packet.name));
+    let pacer = Pacer::new(&mut event_loop, ten_seconds_a_packet, sink);
+    for name in 0..10 {
+        assert!(pacer.send(&mut event_loop, Packet { name, size: 1_000 }));
+    }
+    event_loop.on_shutdown(with!(ended => move |cx| ended.push(cx.now() - start)));
+    drop(event_loop);
+    assert_eq!((sent.entries(), ended.entries()), (vec![0, 1, 2], vec![20_000 * MS]));
+}
+
+#[test]
+fn a_sinks_panic_during_the_drain_propagates_after_the_other_packets() {
+    let mut event_loop = virtual_loop();
+    let sent = Log::new();
+    let sink = with!(sent => move |_: &mut _, packet: Packet| {
+        assert_ne!(packet.name, 1, "on purpose");
+        sent.push(packet.name);
+    });
+    let pacer = Pacer::new(&mut event_loop, RATE, sink);
+    for name in 0..3 {
+        assert!(pacer.send(&mut event_loop, Packet { name, size: 1_000 }));
+    }
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(event_loop))).is_err());
+    assert_eq!(sent.entries(), [0, 2]);
 }

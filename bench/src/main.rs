@@ -30,7 +30,7 @@ struct Args {
     #[arg(long)]
     count: bool,
 
-    /// Draw the lateness of idle, busy, tcp-flood and udp-flood-1200 to this SVG file.
+    /// Draw the lateness of idle, part-busy, tcp-flood and udp-flood-1200 to this SVG file.
     #[arg(long)]
     plot: Option<PathBuf>,
 

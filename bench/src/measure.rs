@@ -1,5 +1,8 @@
 //! Clocks, memory and CPUs.
 
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -108,4 +111,15 @@ pub fn late_micros(due: Instant) -> f64 {
 /// Keeps the CPU busy until `end`.
 pub fn work_until(end: Instant) {
     while Instant::now() < end {}
+}
+
+/// When the kernel received the datagram that was read last, since 1970.
+pub fn last_arrival(socket: &UdpSocket) -> io::Result<Duration> {
+    const SIOCGSTAMPNS: libc::Ioctl = 0x8907;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: this request writes one `timespec`.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSTAMPNS, &mut time) } {
+        0 => Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32)),
+        _ => Err(io::Error::last_os_error()),
+    }
 }

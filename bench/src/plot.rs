@@ -7,16 +7,18 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::measure::quantile;
-use crate::row::{Results, Row, Sample};
+use crate::row::{FLOOR, Results, Row, Sample};
 
 /// Starts the name of each figure that is only for the plot.
 pub const PREFIX: &str = "percentile ";
 const PANELS: [(&str, &str); 4] = [
     ("idle", "An idle loop"),
-    ("busy", "A loop saturated by 200 sockets"),
+    ("part-busy", "A server that wakes for 12,500 requests a second"),
     ("tcp-flood", "Flooded with lines over TCP"),
     ("udp-flood-1200", "Flooded with datagrams over UDP"),
 ];
+/// These are there to judge the others by, and are not drawn.
+const CONTROLS: [&str; 2] = [FLOOR, "no spinning"];
 /// In µs. A timer that was early is drawn at the left edge.
 const LEAST: f64 = 0.1;
 const MOST: f64 = 100_000.0;
@@ -77,17 +79,15 @@ fn panel(area: &Area<'_>, title: &str, row: &Row, results: &Results) -> Result<V
         .y_desc("% of timers fired")
         .draw()?;
     let mut drawn = Vec::new();
-    for contender in &row.contenders {
-        let late =
-            |percent| results.median(row.name, &contender.name, &format!("{PREFIX}{percent}"));
+    for contender in results.names(row) {
+        let late = |percent| results.median(row.name, contender, &format!("{PREFIX}{percent}"));
         // A contender with no timer has no lateness.
-        if late(50).is_nan() {
+        if late(50).is_nan() || CONTROLS.contains(&contender) {
             continue;
         }
-        let colours = COLOURS.into_iter().filter(|it| contender.name.starts_with(it.0));
+        let colours = COLOURS.into_iter().filter(|it| contender.starts_with(it.0));
         let longest = colours.max_by_key(|it| it.0.len());
-        let (name, colour) =
-            longest.with_context(|| format!("{} has no colour", contender.name))?;
+        let (name, colour) = longest.with_context(|| format!("{contender} has no colour"))?;
         let points = (1..100).map(|percent| (late(percent).clamp(LEAST, MOST), percent));
         chart.draw_series(LineSeries::new(points, stroke(name, colour)))?;
         drawn.push(name);

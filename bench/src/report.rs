@@ -21,8 +21,8 @@ fn figures(row: &Row, results: &Results) -> String {
             header.push(&series.figure);
         }
     }
-    let lines = row.contenders.iter().map(|contender| {
-        let cell = |figure: &&str| results.series(row.name, &contender.name, figure).map(spread);
+    let lines = results.names(row).into_iter().map(|name| {
+        let cell = |figure: &&str| results.series(row.name, name, figure).map(spread);
         let mut cells: Vec<_> =
             header[1..].iter().map(cell).map(Option::unwrap_or_default).collect();
         if cells.iter().all(String::is_empty)
@@ -30,7 +30,7 @@ fn figures(row: &Row, results: &Results) -> String {
         {
             *first = "not measured".to_owned();
         }
-        [contender.name.clone()].into_iter().chain(cells).collect()
+        [name.to_owned()].into_iter().chain(cells).collect()
     });
     table(&header, lines)
 }

@@ -32,6 +32,7 @@ pub enum Margin {
     Counted,
 }
 
+/// What runs in one process: one contender, or several that take turns.
 pub struct Contender {
     pub name: String,
     pub run: Box<dyn Fn(usize) -> Result<Sample>>,
@@ -39,6 +40,18 @@ pub struct Contender {
 
 pub fn contender(name: &str, run: impl Fn(usize) -> Result<Sample> + 'static) -> Contender {
     Contender { name: name.to_owned(), run: Box::new(run) }
+}
+
+/// A thread that never sleeps. What it misses is the machine's doing.
+pub const FLOOR: &str = "floor";
+/// The name of a [`Contender`] that is several.
+pub const IN_TURNS: &str = "in turns";
+/// Separates a contender's name from a figure's, in the sample of several that took turns.
+const CREDIT: &str = " / ";
+
+/// Marks the figures as those of one of several contenders that took turns.
+pub fn credited_to(name: &str, sample: Sample) -> Sample {
+    sample.into_iter().map(|(figure, value)| (format!("{name}{CREDIT}{figure}"), value)).collect()
 }
 
 pub struct Target {
@@ -70,15 +83,29 @@ pub struct Results(pub Vec<Series>);
 
 impl Results {
     pub fn add(&mut self, row: &'static str, contender: &str, sample: Sample) {
-        for (figure, value) in sample {
-            match self.0.iter_mut().find(|series| series.is(row, contender, &figure)) {
-                Some(series) => series.values.push(value),
+        for (figure, value) in &sample {
+            let (contender, figure) = figure.split_once(CREDIT).unwrap_or((contender, figure));
+            match self.0.iter_mut().find(|series| series.is(row, contender, figure)) {
+                Some(series) => series.values.push(*value),
                 None => {
                     let contender = contender.to_owned();
-                    self.0.push(Series { row, contender, figure, values: vec![value] });
+                    let figure = figure.to_owned();
+                    self.0.push(Series { row, contender, figure, values: vec![*value] });
                 }
             }
         }
+    }
+
+    /// The names under which the row has figures, and those of contenders that could not run.
+    pub fn names<'a>(&'a self, row: &'a Row) -> Vec<&'a str> {
+        let mut names: Vec<&str> = row.contenders.iter().map(|it| it.name.as_str()).collect();
+        names.retain(|&name| name != IN_TURNS);
+        for series in self.0.iter().filter(|series| series.row == row.name) {
+            if !names.contains(&series.contender.as_str()) {
+                names.push(&series.contender);
+            }
+        }
+        names
     }
 
     pub fn series(&self, row: &str, contender: &str, figure: &str) -> Option<&Series> {

@@ -20,13 +20,14 @@ fn ticks(precision: Precision) -> io::Result<Lateness> {
 }
 
 pub(crate) fn wake_up() -> io::Result<Finding> {
-    let Lateness { p50, p99, .. } = ticks(Precision::Standard)?;
+    let Lateness { p50, p90, p99, .. } = ticks(Precision::Standard)?;
     Ok(Finding {
         seen: format!(
-            "Expect a timer on an idle loop to be {p50:.0?} late, and one in a hundred {p99:.0?}."
+            "Expect a timer on an idle loop to be {p50:.0?} late, one in ten {p90:.0?}, and one in a hundred {p99:.0?}."
         ),
-        advice: (p50 > 10 * US)
-            .then_some("If that matters, use Precision::Exact, which wakes early and spins."),
+        advice: (p90 > 10 * US).then_some(
+            "If that matters, use Precision::Exact, which wakes earlier and spins for longer.",
+        ),
     })
 }
 

@@ -88,6 +88,8 @@ fn each_request_has_its_own_time_and_none_is_left_behind() {
         }
     }
     event_loop.block_on(serving).unwrap().unwrap().unwrap();
+    // Until the peer has closed too, the server's socket has a timer of its own.
+    drop(near);
     (0..3).for_each(|_| _ = event_loop.run_once(Some(Duration::ZERO)));
     assert_eq!((event_loop.now() - start, event_loop.handle().stats().timers), (HOUR * 9 / 4, 0));
 }

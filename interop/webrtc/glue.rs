@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use punctual::net::{Datagram, UdpSocket};
 use punctual::pace::{Lane, Pacer, Rate};
@@ -13,6 +14,8 @@ use str0m::{Candidate, Event, Input, Output, Rtc};
 
 /// The RTP payload type that str0m offers for it.
 const VP8: u8 = 96;
+/// A call has no use for a packet that has waited this long.
+const TOO_LATE: Duration = Duration::from_secs(2);
 
 struct Packet(Transmit);
 
@@ -35,8 +38,9 @@ impl Peer {
         let socket = UdpSocket::bind(cx, "127.0.0.1:0")?;
         let (mut rtc, address, sink) = (Rtc::new(cx.now()), socket.local_addr(), socket.clone());
         rtc.add_local_candidate(Candidate::host(address, "udp").map_err(io::Error::other)?);
-        let pacer =
-            Pacer::new(cx, rate, move |_, Packet(it)| _ = sink.send(&it.contents, it.destination));
+        let pacer = Pacer::builder(rate)
+            .max_age(TOO_LATE)
+            .build(cx, move |_, Packet(it)| _ = sink.send(&it.contents, it.destination));
         let peer = Rc::new_cyclic(|peer: &std::rc::Weak<RefCell<Peer>>| {
             let peer = peer.clone();
             let timer = cx.timer().reusable(move |cx, _| {

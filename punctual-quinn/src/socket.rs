@@ -46,9 +46,11 @@ impl AsyncUdpSocket for Socket {
     }
 
     fn try_send(&self, transmit: &Transmit<'_>) -> io::Result<()> {
+        // This fails only with `WouldBlock`. Any other error, which would end the connection, is taken
+        // for a lost packet, and one from segmenting lowers `max_gso_segments`.
         let sent = self.state.send(self.io.get_ref().into(), transmit);
-        self.is_full
-            .store(sent.as_ref().is_err_and(|it| it.kind() == ErrorKind::WouldBlock), Relaxed);
+        let is_full = sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        self.is_full.store(is_full, Relaxed);
         sent
     }
 
@@ -58,15 +60,21 @@ impl AsyncUdpSocket for Socket {
         buffers: &mut [IoSliceMut<'_>],
         metas: &mut [RecvMeta],
     ) -> Poll<io::Result<usize>> {
-        let (before, most) = (self.received.swap(0, Relaxed), buffers.len().min(BATCH));
-        let receive = |socket: &UdpSocket| match before {
-            ..SHARE => self.state.recv(socket.into(), &mut buffers[..most], metas),
-            // If more is waiting, the loop's next turn says so.
-            _ => Err(ErrorKind::WouldBlock.into()),
+        let before = self.received.swap(0, Relaxed);
+        let most = buffers.len().min(BATCH);
+        // `WouldBlock` is safe to claim even if more is waiting, because the loop's next turn says so.
+        let receive = |socket: &UdpSocket| {
+            if before >= SHARE {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            // quinn ends the endpoint after an error. But one from a receive is about a single datagram,
+            // as when ICMP reports a closed port, and anyone can forge that.
+            let received = self.state.recv(socket.into(), &mut buffers[..most], metas);
+            received.map_err(|_| ErrorKind::WouldBlock.into())
         };
         let count = ready!(self.io.poll_read_with(task, receive))?;
-        self.received
-            .store(before + metas[..count].iter().map(|it| it.len).sum::<usize>(), Relaxed);
+        let bytes: usize = metas[..count].iter().map(|meta| meta.len).sum();
+        self.received.store(before + bytes, Relaxed);
         Poll::Ready(Ok(count))
     }
 

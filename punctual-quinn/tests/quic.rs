@@ -1,5 +1,7 @@
 //! quinn at both ends, on loopback.
 
+use std::future::poll_fn;
+use std::io::IoSliceMut;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use futures_lite::future::{block_on, poll_once, zip};
 use punctual::{EventLoop, Handle, Pool, task};
 use quinn::rustls::RootCertStore;
+use quinn::udp::{RecvMeta, Transmit};
 use quinn::{
     ClientConfig, Connection, ConnectionError, Endpoint, EndpointConfig, ServerConfig,
     TransportConfig,
@@ -26,6 +29,16 @@ fn configs() -> (ServerConfig, ClientConfig) {
     roots.add(certificate.clone()).unwrap();
     let server = ServerConfig::with_single_cert(vec![certificate], made.signing_key.into());
     (server.unwrap(), ClientConfig::with_root_certificates(roots.into()).unwrap())
+}
+
+/// A socket, and the one that it is connected to. That is connected to itself, so the system answers
+/// the first one's datagrams with "port unreachable".
+fn refused_pair() -> (UdpSocket, UdpSocket) {
+    let ours = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let theirs = UdpSocket::bind("127.0.0.1:0").unwrap();
+    ours.connect(theirs.local_addr().unwrap()).unwrap();
+    theirs.connect(theirs.local_addr().unwrap()).unwrap();
+    (ours, theirs)
 }
 
 /// The client's end, and the server's.
@@ -115,4 +128,53 @@ fn quinns_timers_are_the_loops_own_even_on_virtual_time() {
 fn a_loop_that_has_shut_down_is_refused() {
     let gone = EventLoop::new().unwrap().handle();
     assert!(endpoint(&gone, None).is_err());
+}
+
+#[test]
+fn an_endpoint_outlives_an_icmp_error() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let runtime = punctual_quinn::runtime(event_loop.handle());
+    let (server_config, client_config) = configs();
+    let (ours, theirs) = refused_pair();
+    let (our_address, their_address) = (ours.local_addr().unwrap(), theirs.local_addr().unwrap());
+    ours.send(b"refused").unwrap();
+    let client = Endpoint::new(EndpointConfig::default(), None, ours, runtime.clone()).unwrap();
+
+    let connected = event_loop.block_on(task::timeout(PATIENCE, async {
+        // The endpoint's first receive finds the error.
+        task::yield_now().await;
+        theirs.connect(our_address).unwrap();
+        let server = Endpoint::new(EndpointConfig::default(), Some(server_config), theirs, runtime);
+        let server = server.unwrap();
+        let connecting = client.connect_with(client_config, their_address, "localhost").unwrap();
+        zip(connecting, async { server.accept().await.unwrap().await }).await
+    }));
+
+    let (client, server) = connected.unwrap().unwrap();
+    assert!(client.is_ok() && server.is_ok(), "{client:?}, {server:?}");
+}
+
+#[test]
+fn no_error_of_a_send_or_a_receive_reaches_quinn_or_hides_a_datagram() {
+    let mut event_loop = EventLoop::new().unwrap();
+    let (ours, theirs) = refused_pair();
+    let (our_address, destination) = (ours.local_addr().unwrap(), theirs.local_addr().unwrap());
+    let socket = punctual_quinn::runtime(event_loop.handle()).wrap_udp_socket(ours).unwrap();
+    // The first is too large. The second is refused, which the third finds out, and the last is refused.
+    for contents in [&[0; 70_000][..], b"1", b"2", b"3"] {
+        let transmit =
+            Transmit { destination, ecn: None, contents, segment_size: None, src_ip: None };
+        socket.try_send(&transmit).unwrap();
+    }
+    theirs.connect(our_address).unwrap();
+    theirs.send(b"behind the error").unwrap();
+
+    let mut buffer = [0; 64];
+    let mut metas = [RecvMeta::default()];
+    let receive =
+        poll_fn(|task| socket.poll_recv(task, &mut [IoSliceMut::new(&mut buffer)], &mut metas));
+    let count = event_loop.block_on(task::timeout(PATIENCE, receive)).unwrap().unwrap();
+
+    assert_eq!(count.unwrap(), 1);
+    assert_eq!(&buffer[..metas[0].len], b"behind the error");
 }

@@ -3,15 +3,14 @@
 use std::error::Error;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::sync::mpsc;
 
 use clap::Parser;
 use punctual::net::{CloseReason, Connection, Session, TcpClient};
 use punctual::{Context, EventLoop};
-use punctual_rustls::TlsClient;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use punctual_rustls::{TlsClient, roots_from_pem_file};
+use rustls::ClientConfig;
 
 #[derive(Parser)]
 struct Args {
@@ -49,11 +48,18 @@ impl Session for Fetch {
     }
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let (Args { roots: file, name, addr }, mut roots) = (Args::parse(), RootCertStore::empty());
-    for certificate in CertificateDer::pem_file_iter(file)? {
-        roots.add(certificate?)?;
+fn main() -> ExitCode {
+    match fetch(Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fetch: {error}");
+            ExitCode::FAILURE
+        }
     }
+}
+
+fn fetch(Args { roots, name, addr }: Args) -> Result<(), Box<dyn Error>> {
+    let roots = roots_from_pem_file(roots)?;
     let config =
         ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?

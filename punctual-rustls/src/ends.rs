@@ -1,6 +1,7 @@
 //! What makes each connection's filter, on a server and on a client.
 
 use std::io::{self, ErrorKind};
+use std::net::Ipv6Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustls::pki_types::ServerName;
@@ -177,12 +178,15 @@ impl TlsServer {
 impl TlsClient {
     /// Connects with `config`, to a server whose certificate must be valid for `server_name`.
     ///
+    /// That is the host as you would give it to a `TcpClient`. A name may end in a dot, and an IPv6
+    /// address may have brackets and a zone, as in `[fe80::1%eth0]`.
+    ///
     /// # Errors
     ///
     /// Returns `InvalidInput` if `server_name` is neither a host name nor an IP address. It must
     /// not include a port.
     pub fn new(config: impl Into<Arc<ClientConfig>>, server_name: &str) -> io::Result<TlsClient> {
-        let name = ServerName::try_from(server_name.to_owned()).map_err(|_| {
+        let name = parse_host(server_name).ok_or_else(|| {
             let message = format!("{server_name:?} is neither a host name nor an IP address");
             io::Error::new(ErrorKind::InvalidInput, message)
         })?;
@@ -199,4 +203,19 @@ impl TlsClient {
     pub fn connect(&self) -> Tls {
         Tls::client(Arc::clone(&self.config), self.name.clone(), self.handshakes.clone())
     }
+}
+
+fn parse_host(host: &str) -> Option<ServerName<'static>> {
+    let unbracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']')).unwrap_or(host);
+    let address = match unbracketed.split_once('%') {
+        // A zone chooses one of this machine's interfaces, so no certificate has one.
+        Some((address, zone)) if !zone.is_empty() && !zone.contains(':') => address,
+        _ => unbracketed,
+    };
+    if let Ok(address) = address.parse::<Ipv6Addr>() {
+        return Some(address.into());
+    }
+    // A final dot is for the resolver, and is in no certificate either.
+    let undotted = host.strip_suffix('.').filter(|it| !it.ends_with('.')).unwrap_or(host);
+    ServerName::try_from(undotted.to_owned()).ok()
 }

@@ -14,8 +14,8 @@ use rustls::{
     SupportedCipherSuite,
 };
 
-use crate::engine::{Engine, Side, Then, invalid};
-use crate::handshakes::{Handshakes, Place};
+use crate::engine::{Engine, Side, Then, extend_sparingly, invalid};
+use crate::handshakes::{Handshakes, Permit};
 use crate::record;
 
 /// One connection's TLS, made by [`TlsServer::accept`](crate::TlsServer::accept) or
@@ -35,8 +35,9 @@ use crate::record;
 pub struct Tls {
     stage: Stage,
     server_name: Option<Box<str>>,
-    /// A server's second reading of the client's hello, since the engine does not give the name in it.
-    hello: Option<Box<Acceptor>>,
+    /// The records of a client's hello, until it has been answered. A server reads the hello a second time,
+    /// since the engine does not give the name in it.
+    hello: Option<Vec<u8>>,
     handshakes: Handshakes,
     admission: Admission,
 }
@@ -49,17 +50,22 @@ enum Stage {
     Running(Engine),
 }
 
-/// A handshake needs a place for each job until it has said something to its peer.
+/// Until a handshake has sent something to its peer, each of its jobs needs a permit.
 enum Admission {
     Needed,
-    Placed(#[allow(dead_code, reason = "it is given back when dropped")] Place),
+    Granted(#[allow(dead_code, reason = "it is given back when dropped")] Permit),
     Past,
 }
 
 impl Tls {
     pub(crate) fn server(config: Arc<ServerConfig>, handshakes: Handshakes) -> Tls {
-        let (stage, admission) = (Stage::Accepting(config), Admission::Needed);
-        Tls { stage, server_name: None, hello: None, handshakes, admission }
+        Tls {
+            stage: Stage::Accepting(config),
+            server_name: None,
+            hello: Some(Vec::new()),
+            handshakes,
+            admission: Admission::Needed,
+        }
     }
 
     pub(crate) fn client(
@@ -68,8 +74,8 @@ impl Tls {
         handshakes: Handshakes,
     ) -> Tls {
         let server_name = Some(name.to_str().into());
-        let (stage, admission) = (Stage::Connecting(config, name), Admission::Needed);
-        Tls { stage, server_name, hello: None, handshakes, admission }
+        let stage = Stage::Connecting(config, name);
+        Tls { stage, server_name, hello: None, handshakes, admission: Admission::Needed }
     }
 
     /// On a server, the name that the client asked for (SNI), if it gave one. On a client, the name
@@ -127,47 +133,72 @@ impl Tls {
 
     #[cold]
     fn shake_hands(&mut self, record: &mut [u8], out: &mut Decoded) -> io::Result<()> {
-        let side = match &self.stage {
-            Stage::Accepting(config) => {
-                self.hello = Some(Box::default());
-                Some(UnbufferedServerConnection::new(Arc::clone(config)).map(Side::Server))
-            }
-            Stage::Connecting(config, name) => Some(
-                UnbufferedClientConnection::new(Arc::clone(config), name.clone()).map(Side::Client),
-            ),
-            Stage::Running(_) => None,
-        };
-        if let Some(side) = side {
-            self.stage = Stage::Running(Engine::new(side.map_err(invalid)?));
+        self.start_engine()?;
+        if let Some(hello) = &mut self.hello {
+            extend_sparingly(hello, record);
         }
-        self.read_hello(record);
-        let (admission, said) =
-            (mem::replace(&mut self.admission, Admission::Past), out.reply.len());
-        self.engine()?.receive(record, out)?;
-        if out.reply.len() == said && !matches!(admission, Admission::Past) {
+        let admission = mem::replace(&mut self.admission, Admission::Past);
+        let reply_len = out.reply.len();
+        self.engine()?.receive_handshake(record, out)?;
+        let has_answered = out.reply.len() > reply_len;
+        if !has_answered && !matches!(admission, Admission::Past) {
             self.admission = Admission::Needed;
+        }
+        if let Some(hello) = self.hello.take_if(|_| has_answered) {
+            self.server_name = server_name_in(&hello);
         }
         Ok(())
     }
 
-    /// The engine reports whatever is wrong with the hello.
-    fn read_hello(&mut self, mut record: &[u8]) {
-        let Some(mut hello) = self.hello.take() else { return };
-        while !record.is_empty() && hello.read_tls(&mut record).is_ok_and(|len| len > 0) {}
-        match hello.accept() {
-            Ok(Some(whole)) => {
-                self.server_name = whole.client_hello().server_name().map(Into::into)
+    /// Does nothing if the engine is running.
+    fn start_engine(&mut self) -> io::Result<()> {
+        let side = match &self.stage {
+            Stage::Accepting(config) => {
+                UnbufferedServerConnection::new(Arc::clone(config)).map(Side::Server)
             }
-            Ok(None) => self.hello = Some(hello),
-            Err(_) => {}
+            Stage::Connecting(config, name) => {
+                UnbufferedClientConnection::new(Arc::clone(config), name.clone()).map(Side::Client)
+            }
+            Stage::Running(_) => return Ok(()),
+        };
+        self.stage = Stage::Running(Engine::new(side.map_err(invalid)?));
+        Ok(())
+    }
+
+    /// Has the engine answer a bad header with an alert. Its error is ignored, since ours says more.
+    #[cold]
+    fn send_alert(&mut self, input: &mut [u8], out: &mut Decoded) {
+        if self.start_engine().is_ok()
+            && let Ok(engine) = self.engine()
+            && !engine.has_sent_close_notify()
+        {
+            _ = engine.receive(record::header(input), out);
         }
     }
+}
+
+/// The name that a client asks for, in the records of a hello that the engine has accepted.
+fn server_name_in(mut records: &[u8]) -> Option<Box<str>> {
+    let mut acceptor = Acceptor::default();
+    while let Ok(1..) = acceptor.read_tls(&mut records) {
+        if let Some(hello) = acceptor.accept().ok()? {
+            return hello.client_hello().server_name().map(Into::into);
+        }
+    }
+    None
 }
 
 impl Filter for Tls {
     #[inline]
     fn decode(&mut self, input: &mut [u8], out: &mut Decoded) -> io::Result<usize> {
-        let Some(len) = self.next_record(input)? else { return Ok(0) };
+        let len = match self.next_record(input) {
+            Ok(Some(len)) => len,
+            Ok(None) => return Ok(0),
+            Err(error) => {
+                self.send_alert(input, out);
+                return Err(error);
+            }
+        };
         if self.is_handshaking() {
             self.shake_hands(&mut input[..len], out)?;
         } else {
@@ -198,11 +229,11 @@ impl Filter for Tls {
     /// Part of a record, or bytes that are not TLS, cost no job.
     #[inline]
     fn offload(&mut self, input: &[u8]) -> io::Result<Option<BlockingPool>> {
-        if !self.is_handshaking() || self.next_record(input)?.is_none() {
+        if !self.is_handshaking() || !matches!(self.next_record(input), Ok(Some(_))) {
             return Ok(None);
         }
         if let Admission::Needed = self.admission {
-            self.admission = Admission::Placed(self.handshakes.admit()?);
+            self.admission = Admission::Granted(self.handshakes.admit()?);
         }
         Ok(Some(self.handshakes.pool()))
     }
@@ -210,7 +241,7 @@ impl Filter for Tls {
     #[inline]
     fn held_input(&self) -> usize {
         match &self.stage {
-            Stage::Running(engine) => engine.held(),
+            Stage::Running(engine) => engine.held() + self.hello.as_ref().map_or(0, Vec::capacity),
             _ => 0,
         }
     }

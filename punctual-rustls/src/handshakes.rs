@@ -2,14 +2,18 @@
 
 use std::io::{self, ErrorKind};
 use std::num::NonZero;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
-use std::thread;
 
-use punctual::BlockingPool;
+use punctual::{BlockingPool, HostLocal};
 
 /// With RSA keys, that is about a second's work.
 const WAITING_FOR_EACH_THREAD: usize = 1_024;
+
+static DEFAULT: HostLocal<Shared> = HostLocal::new(|| {
+    let threads = punctual::available_parallelism().map_or(1, NonZero::get);
+    Shared::new(threads, threads * WAITING_FOR_EACH_THREAD).expect("it has a thread")
+});
 
 /// The threads on which TLS handshakes run, and the limit on how many may wait for them.
 ///
@@ -20,7 +24,7 @@ const WAITING_FOR_EACH_THREAD: usize = 1_024;
 /// [`TlsClient::handshakes`](crate::TlsClient::handshakes).
 ///
 /// Clones share the threads, which start on demand and end when idle. They are a
-/// [background](BlockingPool::background) pool's, so on Linux they give way to loops.
+/// [background](BlockingPool::background) pool's, so they give way to loops where the system allows.
 ///
 /// # Examples
 ///
@@ -38,7 +42,14 @@ const WAITING_FOR_EACH_THREAD: usize = 1_024;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Handshakes(Arc<Shared>);
+pub struct Handshakes(Choice);
+
+#[derive(Clone, Debug)]
+enum Choice {
+    /// This is looked up for each use, since one `TlsServer` may serve on several simulated hosts.
+    Default,
+    Own(Arc<Shared>),
+}
 
 #[derive(Debug)]
 struct Shared {
@@ -49,9 +60,9 @@ struct Shared {
     admitted: AtomicUsize,
 }
 
-/// A new handshake's place among those that wait or run.
+/// Counts a new handshake against the limit, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Place(Handshakes);
+pub(crate) struct Permit(Arc<Shared>);
 
 impl Handshakes {
     /// Allows up to `threads` threads, and up to `waiting` more new handshakes in the queue for
@@ -64,35 +75,49 @@ impl Handshakes {
     ///
     /// `InvalidInput` for no threads.
     pub fn new(threads: usize, waiting: usize) -> io::Result<Handshakes> {
-        let pool = BlockingPool::background(threads, usize::MAX)?;
-        let limit = threads.saturating_add(waiting);
-        Ok(Handshakes(Arc::new(Shared { pool, limit, admitted: 0.into() })))
+        Ok(Handshakes(Choice::Own(Arc::new(Shared::new(threads, waiting)?))))
     }
 
     pub(crate) fn shared() -> Handshakes {
-        static SHARED: LazyLock<Handshakes> = LazyLock::new(|| {
-            let threads = punctual::unpinned(thread::available_parallelism).map_or(1, NonZero::get);
-            Handshakes::new(threads, threads * WAITING_FOR_EACH_THREAD).expect("it has a thread")
-        });
-        SHARED.clone()
+        // Counting the processors reads files, which should not wait for a loop's first handshake.
+        DEFAULT.get();
+        Handshakes(Choice::Default)
     }
 
     pub(crate) fn pool(&self) -> BlockingPool {
-        self.0.pool.clone()
+        self.threads().pool.clone()
     }
 
-    pub(crate) fn admit(&self) -> io::Result<Place> {
-        let (before, place) = (self.0.admitted.fetch_add(1, Relaxed), Place(self.clone()));
-        if before >= self.0.limit {
-            let message = format!("{} TLS handshakes are waiting or running already", self.0.limit);
+    pub(crate) fn admit(&self) -> io::Result<Permit> {
+        let shared = self.threads();
+        let limit = shared.limit;
+        let before = shared.admitted.fetch_add(1, Relaxed);
+        // On a refusal, dropping it undoes the count.
+        let permit = Permit(shared);
+        if before >= limit {
+            let message = format!("{limit} TLS handshakes are waiting or running already");
             return Err(io::Error::new(ErrorKind::WouldBlock, message));
         }
-        Ok(place)
+        Ok(permit)
+    }
+
+    fn threads(&self) -> Arc<Shared> {
+        match &self.0 {
+            Choice::Default => DEFAULT.get(),
+            Choice::Own(shared) => Arc::clone(shared),
+        }
     }
 }
 
-impl Drop for Place {
+impl Shared {
+    fn new(threads: usize, waiting: usize) -> io::Result<Shared> {
+        let pool = BlockingPool::background(threads, usize::MAX)?;
+        Ok(Shared { pool, limit: threads.saturating_add(waiting), admitted: 0.into() })
+    }
+}
+
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.0.admitted.fetch_sub(1, Relaxed);
+        self.0.admitted.fetch_sub(1, Relaxed);
     }
 }

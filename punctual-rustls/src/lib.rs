@@ -41,19 +41,20 @@
 // Each module imports only from those above it.
 
 mod handshakes;
-mod pem;
 mod record;
+mod sections;
 
 mod engine;
+mod files;
 
 mod filter;
 
 mod ends;
 
 pub use ends::{TlsClient, TlsServer};
+pub use files::{roots_from_pem_file, with_pem_files};
 pub use filter::Tls;
 pub use handshakes::Handshakes;
-pub use pem::with_pem_files;
 
 /// Compiles and runs the manual's examples.
 #[cfg(doctest)]

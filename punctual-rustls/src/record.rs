@@ -5,6 +5,24 @@ use std::io::{self, ErrorKind};
 const HEADER: usize = 5;
 /// TLS 1.2 lets encryption add this much to 16 KiB, which is more than TLS 1.3 does.
 const LONGEST_BODY: usize = (16 << 10) + 2_048;
+const APPLICATION_DATA: u8 = 23;
+/// The length of the authentication tag in each of TLS 1.3's usual cipher suites.
+const TAG: usize = 16;
+
+/// As much of `input` as is the first record's header.
+pub(crate) fn header(input: &mut [u8]) -> &mut [u8] {
+    let len = input.len().min(HEADER);
+    &mut input[..len]
+}
+
+/// Whether an encrypted record was wiped, as ring and aws-lc do when they cannot decrypt one. A record that
+/// has been decrypted in place never looks so, since it holds its own type.
+pub(crate) fn is_wiped(record: &[u8]) -> bool {
+    let Some(([APPLICATION_DATA, ..], body)) = record.split_first_chunk::<HEADER>() else {
+        return false;
+    };
+    body[..body.len().saturating_sub(TAG)].iter().all(|&byte| byte == 0)
+}
 
 /// The length of the first record, if it is all there. An error if that is not a record.
 #[inline]

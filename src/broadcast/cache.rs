@@ -1,70 +1,108 @@
 //! The items that a channel keeps. This does no I/O.
 
-use crate::ITEM_OVERHEAD;
 use crate::collections::Deque;
+use crate::util::ITEM_OVERHEAD;
 
-/// A new key item can leave a whole cache unwanted. One item pushes out only this much more than
-/// twice its own size, and those after it push out the rest.
-const EVICTION: usize = 32 << 10;
+/// One new item evicts at most about this many bytes, plus twice its own cost. A new key item can leave a
+/// whole cache unwanted, and the items after it then share the work of freeing that.
+const EVICTION_STRIDE: usize = 32 << 10;
 
 /// An item's place in its stream, from zero.
 pub(super) type Position = u64;
 
-/// Which items there are.
+/// Which items a channel keeps: those at `first..end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Extent {
     pub(super) first: Position,
     pub(super) end: Position,
-    /// The latest key item, if it is still kept.
-    pub(super) key: Option<Position>,
-    pub(super) ended: bool,
+    pub(super) key: LatestKey,
+    /// The publisher has gone.
+    pub(super) has_ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum LatestKey {
+    /// The stream has had no key item, so a subscriber can start at any item.
+    #[default]
+    NeverSent,
+    /// The item's position. If that is before the extent's `first`, the item is no longer kept.
+    At(Position),
+}
+
+impl Extent {
+    /// Where a new subscriber starts, and a slow one skips to. `None` if it must wait for a key item.
+    pub(super) fn start(self) -> Option<Position> {
+        match self.key {
+            LatestKey::At(key) => (key >= self.first).then_some(key),
+            LatestKey::NeverSent if self.first == 0 => Some(0),
+            // From the oldest item, the next one to be sent would leave a subscriber too far behind.
+            LatestKey::NeverSent => Some(self.end - 1),
+        }
+    }
 }
 
 pub(super) struct Cache<T> {
-    pub(super) items: Deque<(T, usize)>,
+    pub(super) items: Deque<Entry<T>>,
     pub(super) extent: Extent,
+    /// The total cost of `items`.
     cost: usize,
+    /// How much is always kept, for subscribers that fall behind.
     backlog_limit: usize,
+    /// How much is kept so that a new subscriber can start at the oldest item.
     cache_limit: usize,
+}
+
+pub(super) struct Entry<T> {
+    item: T,
+    /// The bytes that the item counts for.
+    cost: usize,
 }
 
 impl<T: Clone> Cache<T> {
     pub(super) fn new(backlog_limit: usize, cache_limit: usize) -> Cache<T> {
-        let extent = Extent { key: Some(0), ..Extent::default() };
+        let extent = Extent::default();
         Cache { items: Deque::default(), extent, cost: 0, backlog_limit, cache_limit }
     }
 
     pub(super) fn next_is_key(&mut self) {
-        self.extent.key = Some(self.extent.end);
+        self.extent.key = LatestKey::At(self.extent.end);
     }
 
-    /// Returns the items that this one pushed out. The newest is always kept.
+    /// Returns the items that the new one evicted. The newest is always kept.
     pub(super) fn push(&mut self, item: T, size: usize) -> Vec<T> {
         let cost = size.saturating_add(ITEM_OVERHEAD).min(usize::MAX / 4);
-        self.items.push_back((item, cost));
+        self.items.push_back(Entry { item, cost });
         self.cost += cost;
         self.extent.end += 1;
 
-        let (mut evicted, floor) = (Vec::new(), self.cost.saturating_sub(2 * cost + EVICTION));
-        while self.items.len() > 1 && self.cost > self.limit().max(floor) {
-            let Some((item, cost)) = self.items.pop_front() else { break };
-            self.cost -= cost;
+        let mut evicted = Vec::new();
+        let floor = self.cost.saturating_sub(2 * cost + EVICTION_STRIDE);
+        while self.items.len() > 1
+            && self.cost > self.limit().max(floor)
+            && let Some(oldest) = self.items.pop_front()
+        {
+            self.cost -= oldest.cost;
             self.extent.first += 1;
-            self.extent.key = self.extent.key.filter(|&key| key >= self.extent.first);
-            evicted.push(item);
+            evicted.push(oldest.item);
         }
+        debug_assert_eq!(
+            self.extent.end - self.extent.first,
+            self.items.len() as u64,
+            "the extent must describe the items"
+        );
         evicted
     }
 
-    /// Up to `count` items from `position`. None if that one is no longer kept.
+    /// Up to `count` items from `position`. There are none if the item at `position` is no longer kept.
     pub(super) fn read(&self, position: Position, count: usize) -> impl Iterator<Item = T> {
         let skip = position.checked_sub(self.extent.first).map_or(usize::MAX, |skip| skip as usize);
-        self.items.iter_from(skip).take(count).map(|(item, _)| item.clone())
+        self.items.iter_from(skip).take(count).map(|entry| entry.item.clone())
     }
 
+    /// The total cost above which the oldest item is evicted.
     fn limit(&self) -> usize {
-        let starts_at_key = self.extent.key == Some(self.extent.first);
-        self.backlog_limit.max(if starts_at_key { self.cache_limit } else { 0 })
+        let joiners_need_all = self.extent.start() == Some(self.extent.first);
+        self.backlog_limit.max(if joiners_need_all { self.cache_limit } else { 0 })
     }
 }
 
@@ -82,7 +120,7 @@ mod tests {
             cache.push(position, 100 - ITEM_OVERHEAD);
         }
         assert!(cache.read(cache.extent.first, 99).eq(cache.extent.first..count));
-        (cache.extent.first, cache.extent.key)
+        (cache.extent.first, cache.extent.start())
     }
 
     #[test]

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::{fmt, mem};
 
-use super::cache::{Cache, Extent, Position};
+use super::cache::{Cache, Entry, Extent, Position};
 use crate::collections::Deque;
-use crate::{Context, Handle, Payload, Reply, lock};
+use crate::util::lock;
+use crate::{Context, Handle, Payload, Reply};
 
-/// This many are freed in a few microseconds.
+/// A cache of up to this many items is freed at once, which takes a few microseconds.
 const FEW_ITEMS: usize = 16;
 
 /// The sending end of a broadcast. It needs no loop, and can be used on any thread.
@@ -45,13 +46,15 @@ const FEW_ITEMS: usize = 16;
 /// assert!(items.try_iter().eq(["one", "two"]));
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct Publisher<T>(Channel<T>);
+pub struct Publisher<T> {
+    channel: Channel<T>,
+}
 
 /// The subscribing end of a broadcast, from [`Publisher::channel`].
 ///
 /// It can be cloned and sent to any thread. Holding one does not subscribe, and does not keep the
-/// stream from ending. A new subscriber starts at the latest key item, even if that was published
-/// before it joined.
+/// stream from ending. A new subscriber can [start](super#where-a-subscriber-starts) at an item that
+/// was published before it joined.
 ///
 /// # Examples
 ///
@@ -79,16 +82,25 @@ pub struct Publisher<T>(Channel<T>);
 /// assert!(items.try_iter().eq(["keyframe", "delta"]));
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub struct Channel<T>(Arc<Mutex<State<T>>>);
+pub struct Channel<T> {
+    state: Arc<Mutex<State<T>>>,
+}
+
+#[derive(PartialEq)]
+enum ItemKind {
+    Ordinary,
+    Key,
+}
 
 struct State<T> {
     cache: Cache<Arc<T>>,
     subscribers: usize,
-    /// One for each loop that has caught up.
+    /// The hubs that wait for the next item, or for the end. A loop has at most one.
     want_items: Vec<Reply<()>>,
+    /// The callbacks of `watch_subscribers`, which wait for `subscribers` to change.
     want_count: Vec<Reply<()>>,
-    /// It is chosen where `T` is known to be `Send`.
-    discard: fn(Deque<(Arc<T>, usize)>),
+    /// Frees the cache. It is a function pointer because only the constructor knows that `T` is `Send`.
+    discard: fn(Deque<Entry<Arc<T>>>),
 }
 
 impl<T: Payload + Send + Sync + 'static> Publisher<T> {
@@ -102,41 +114,46 @@ impl<T: Payload + Send + Sync + 'static> Publisher<T> {
     ///
     /// The stream keeps its last `backlog` bytes, for subscribers that fall behind. It also keeps
     /// everything since the latest key item, for new subscribers, as long as that fits in `cache`
-    /// bytes. If it does not, new subscribers wait for the next key item.
+    /// bytes. If it does not, new subscribers wait for the next key item. A stream that has had no
+    /// key item keeps everything until `cache` is full, and from then on only its backlog.
     ///
     /// A stalled subscriber or loop does not make the stream keep more.
     pub fn with_limits(backlog: usize, cache: usize) -> Publisher<T> {
-        let (cache, want_items, want_count) = (Cache::new(backlog, cache), Vec::new(), Vec::new());
-        Publisher(Channel(Arc::new(Mutex::new(State {
-            cache,
+        let state = State {
+            cache: Cache::new(backlog, cache),
             subscribers: 0,
-            want_items,
-            want_count,
+            want_items: Vec::new(),
+            want_count: Vec::new(),
             discard,
-        }))))
+        };
+        Publisher { channel: Channel { state: Arc::new(Mutex::new(state)) } }
     }
 
     /// Returns the end through which loops subscribe.
     pub fn channel(&self) -> Channel<T> {
-        self.0.clone()
+        self.channel.clone()
     }
 
     /// Publishes an item.
     pub fn send(&mut self, item: T) {
-        self.publish(item, |_| ());
+        self.publish(item, ItemKind::Ordinary);
     }
 
-    /// Publishes a key item: one from which a subscriber can start. If a subscriber can start at
-    /// any item, publish them all with this.
+    /// Publishes a key item: one that makes sense without those before it, such as a video keyframe
+    /// or a snapshot. From now on, subscribers start only at key items.
     pub fn send_key(&mut self, item: T) {
-        self.publish(item, Cache::next_is_key);
+        self.publish(item, ItemKind::Key);
     }
 
-    fn publish(&mut self, item: T, mark: fn(&mut Cache<Arc<T>>)) {
-        let (size, item) = (item.size(), Arc::new(item));
-        let mut state = lock(&self.0.0);
-        mark(&mut state.cache);
-        let (evicted, waiting) = (state.cache.push(item, size), mem::take(&mut state.want_items));
+    fn publish(&mut self, item: T, kind: ItemKind) {
+        let size = item.size();
+        let item = Arc::new(item);
+        let mut state = lock(&self.channel.state);
+        if kind == ItemKind::Key {
+            state.cache.next_is_key();
+        }
+        let evicted = state.cache.push(item, size);
+        let waiting = mem::take(&mut state.want_items);
         drop(state);
         wake(waiting);
         drop(evicted);
@@ -149,28 +166,32 @@ impl<T> Drop for State<T> {
     }
 }
 
-/// On a loop's thread, a large cache is freed in steps.
+/// Frees a cache: in steps if it is large and this thread is running a loop, and otherwise at once.
 fn discard<T: Send + 'static>(items: Deque<T>) {
-    if let Some(here) = Handle::current().filter(|_| items.len() > FEW_ITEMS) {
+    if items.len() > FEW_ITEMS
+        && let Some(current) = Handle::current()
+    {
         // A loop that refuses has no more timers to fire.
-        _ = here.post(|cx| cx.drop_in_steps(items));
+        _ = current.post(|cx| cx.drop_in_steps(items));
     }
 }
 
 impl<T> Drop for Publisher<T> {
     fn drop(&mut self) {
-        let mut state = lock(&self.0.0);
-        state.cache.extent.ended = true;
-        let waiting = [mem::take(&mut state.want_items), mem::take(&mut state.want_count)];
+        let mut state = lock(&self.channel.state);
+        state.cache.extent.has_ended = true;
+        let want_items = mem::take(&mut state.want_items);
+        let want_count = mem::take(&mut state.want_count);
         drop(state);
-        waiting.into_iter().for_each(wake);
+        wake(want_items);
+        wake(want_count);
     }
 }
 
 impl<T: 'static> Channel<T> {
     /// How many subscribers there are, on all loops.
     pub fn subscribers(&self) -> usize {
-        lock(&self.0).subscribers
+        lock(&self.state).subscribers
     }
 
     /// Calls `f` on this loop with the number of subscribers: soon, and then whenever it has
@@ -183,6 +204,7 @@ impl<T: 'static> Channel<T> {
         self.clone().report_count(cx, None, f);
     }
 
+    /// Calls `f` once the number of subscribers is no longer `seen`, and then waits again.
     fn report_count(
         self,
         cx: &mut Context,
@@ -190,51 +212,53 @@ impl<T: 'static> Channel<T> {
         mut f: impl FnMut(&mut Context, usize) + 'static,
     ) {
         let channel = self.clone();
-        let reply = cx.on_reply(move |cx, woken| {
+        let reply = cx.on_notice(move |cx, woken| {
             let count = channel.subscribers();
-            if woken.is_ok() && !channel.extent().ended {
+            if woken.is_ok() && !channel.extent().has_ended {
                 if seen != Some(count) {
                     f(cx, count);
                 }
                 channel.report_count(cx, Some(count), f);
             }
         });
-        let mut state = lock(&self.0);
-        if seen == Some(state.subscribers) && !state.cache.extent.ended {
+        let mut state = lock(&self.state);
+        if seen == Some(state.subscribers) && !state.cache.extent.has_ended {
             state.want_count.push(reply);
         } else {
             reply.send(());
         }
     }
 
-    /// Is the same for all clones, and differs from that of any other channel while they last.
+    /// An address that is the same for all clones, and that no other channel has while they last.
     pub(super) fn identity(&self) -> *const () {
-        Arc::as_ptr(&self.0).cast()
+        Arc::as_ptr(&self.state).cast()
     }
 
     pub(super) fn extent(&self) -> Extent {
-        lock(&self.0).cache.extent
+        lock(&self.state).cache.extent
     }
 
-    /// Fills `items`, which is empty, from `position`.
+    /// Fills `items` with up to `count` items from `position`, and returns the extent at that moment.
     pub(super) fn read(&self, position: Position, count: usize, items: &mut Vec<Arc<T>>) -> Extent {
-        let state = lock(&self.0);
+        debug_assert!(items.is_empty(), "the first of `items` must be the one at `position`");
+        let state = lock(&self.state);
         items.extend(state.cache.read(position, count));
         state.cache.extent
     }
 
     /// Sends `reply` once the extent is no longer `seen`, or will never change.
     pub(super) fn wake_after(&self, seen: Extent, reply: Reply<()>) {
-        let mut state = lock(&self.0);
-        if state.cache.extent == seen && !seen.ended {
+        let mut state = lock(&self.state);
+        if state.cache.extent == seen && !seen.has_ended {
             state.want_items.push(reply);
         } else {
             reply.send(());
         }
     }
 
+    /// Applies `change` to the number of subscribers, and tells those who watch that number.
     pub(super) fn change_count(&self, change: fn(usize) -> usize) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         state.subscribers = change(state.subscribers);
         let waiting = mem::take(&mut state.want_count);
         drop(state);
@@ -243,7 +267,9 @@ impl<T: 'static> Channel<T> {
 }
 
 fn wake(waiting: Vec<Reply<()>>) {
-    waiting.into_iter().for_each(|reply| reply.send(()));
+    for reply in waiting {
+        reply.send(());
+    }
 }
 
 impl<T: Payload + Send + Sync + 'static> Default for Publisher<T> {
@@ -254,7 +280,7 @@ impl<T: Payload + Send + Sync + 'static> Default for Publisher<T> {
 
 impl<T> Clone for Channel<T> {
     fn clone(&self) -> Channel<T> {
-        Channel(Arc::clone(&self.0))
+        Channel { state: Arc::clone(&self.state) }
     }
 }
 

@@ -3,9 +3,16 @@
 //! A [`Publisher`] sends items, and loops subscribe to them through its [`Channel`]. Each item is
 //! stored once and lent to every subscriber, and a loop is woken once for all its subscribers.
 //!
-//! A *key* item is one from which a subscriber can start, such as a video keyframe. The first item
-//! always counts as one. A new subscriber starts at the latest key item, and then gets each item
-//! once and in order, unless it [falls too far behind](WhenSlow).
+//! A subscriber gets each item once and in order, unless it [falls too far behind](WhenSlow).
+//!
+//! # Where a subscriber starts
+//!
+//! A new subscriber starts at the first item, for as long as the channel
+//! [keeps them all](Publisher::with_limits). After that it starts at the newest item.
+//!
+//! Some streams cannot be joined at just any item. Their publishers mark *key* items, such as video
+//! keyframes, with [`send_key`](Publisher::send_key). Once a stream has had one, a new subscriber starts
+//! at the latest key item, or waits for the next if that is no longer kept.
 //!
 //! ```
 //! use punctual::broadcast::{Delivery, Demand, Publisher, WhenSlow};
@@ -31,8 +38,11 @@
 
 mod cache;
 mod channel;
+mod delivery;
 mod hub;
+mod subscriber;
 mod subscription;
 
 pub use channel::{Channel, Publisher};
-pub use subscription::{Delivery, Demand, Subscription, WhenSlow};
+pub use delivery::{Delivery, Demand, WhenSlow};
+pub use subscription::Subscription;

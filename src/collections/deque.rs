@@ -1,26 +1,37 @@
 //! A first-in, first-out queue.
+//!
+//! ```text
+//! pop_front ◄── [chunk] [chunk] [chunk]   [back] ◄── push_back
+//!               └─────── earlier ─────┘
+//! ```
 
 use std::collections::VecDeque;
 use std::mem;
 
 use super::chunk_len;
-use super::spare::Spare;
+use super::spare_chunks::SpareChunks;
 
-/// A short one is just a `VecDeque`.
+/// While a long queue drains, the allocator merges what has been freed after this many chunks.
+const CHUNKS_BETWEEN_MERGES: usize = 4;
+
+/// A queue that has never outgrown one chunk is just a `VecDeque`, and allocates nothing else.
 pub(crate) struct Deque<T> {
+    /// The newest items. When it is full, it joins `earlier`.
     back: VecDeque<T>,
     earlier: Option<Box<Earlier<T>>>,
 }
 
+/// The items that are ahead of those in [`Deque::back`].
 struct Earlier<T> {
-    /// None of them is empty.
+    /// The oldest chunk is first. No chunk is empty.
     chunks: VecDeque<VecDeque<T>>,
+    /// The number of items in all the chunks.
     len: usize,
-    spare: Spare<T, 1>,
+    spare: SpareChunks<T, 1>,
 }
 
 impl<T> Deque<T> {
-    const CHUNK: usize = chunk_len::<T>(16 << 10).next_power_of_two();
+    const CHUNK_LEN: usize = chunk_len::<T>(16 << 10).next_power_of_two();
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
@@ -34,7 +45,8 @@ impl<T> Deque<T> {
 
     #[inline]
     pub(crate) fn push_back(&mut self, item: T) {
-        if self.back.len() == Self::CHUNK {
+        debug_assert!(self.back.len() <= Self::CHUNK_LEN, "no chunk outgrows its size");
+        if self.back.len() == Self::CHUNK_LEN {
             self.start_chunk();
         }
         self.back.push_back(item);
@@ -51,32 +63,38 @@ impl<T> Deque<T> {
     /// Moves all of `other` to the back, a chunk at a time.
     pub(crate) fn append(&mut self, other: &mut Deque<T>) {
         if self.is_empty() {
-            return mem::swap(self, other);
+            mem::swap(self, other);
+            return;
         }
         if let Some(earlier) = &mut other.earlier {
             earlier.len = 0;
-            earlier.chunks.drain(..).for_each(|chunk| self.replace_back(chunk));
+            for chunk in earlier.chunks.drain(..) {
+                self.replace_back(chunk);
+            }
         }
-        other.back.drain(..).for_each(|item| self.push_back(item));
+        for item in other.back.drain(..) {
+            self.push_back(item);
+        }
     }
 
     #[cold]
     fn start_chunk(&mut self) {
-        let chunk = self.earlier().spare.take(Self::CHUNK);
+        let chunk = self.earlier_or_new().spare.take(Self::CHUNK_LEN);
         self.replace_back(chunk.into());
     }
 
+    /// Makes `chunk` the back, behind all the items so far.
     fn replace_back(&mut self, chunk: VecDeque<T>) {
-        let before = mem::replace(&mut self.back, chunk);
-        if !before.is_empty() {
-            let earlier = self.earlier();
-            earlier.len += before.len();
-            earlier.chunks.push_back(before);
+        let old_back = mem::replace(&mut self.back, chunk);
+        if !old_back.is_empty() {
+            let earlier = self.earlier_or_new();
+            earlier.len += old_back.len();
+            earlier.chunks.push_back(old_back);
         }
     }
 
-    fn earlier(&mut self) -> &mut Earlier<T> {
-        let new = || Earlier { chunks: VecDeque::new(), len: 0, spare: Spare::default() };
+    fn earlier_or_new(&mut self) -> &mut Earlier<T> {
+        let new = || Earlier { chunks: VecDeque::new(), len: 0, spare: SpareChunks::default() };
         self.earlier.get_or_insert_with(|| Box::new(new()))
     }
 }
@@ -89,7 +107,17 @@ impl<T> Deque<T> {
         first.unwrap_or(&mut self.back).front_mut()
     }
 
-    /// The items from the one at `start`. Finding that takes a step for each chunk before it.
+    /// At most how many bytes are reserved for items that are not there.
+    pub(crate) fn spare_memory(&self) -> usize {
+        // The first chunk may be nearly empty, and one more is kept for reuse.
+        let in_earlier = self.earlier.as_ref().map_or(0, |earlier| {
+            let list = earlier.chunks.capacity() * size_of::<VecDeque<T>>();
+            list + 2 * Self::CHUNK_LEN * size_of::<T>()
+        });
+        in_earlier + (self.back.capacity() - self.back.len()) * size_of::<T>()
+    }
+
+    /// The items from position `start` onwards. Finding the first takes time for each chunk before it.
     pub(crate) fn iter_from(&self, mut start: usize) -> impl Iterator<Item = &T> {
         let chunks = self.earlier.iter().flat_map(|earlier| &earlier.chunks).chain([&self.back]);
         chunks.flat_map(move |chunk| {
@@ -102,11 +130,18 @@ impl<T> Deque<T> {
 
 impl<T> Earlier<T> {
     fn pop_front(&mut self) -> Option<T> {
+        debug_assert!(!self.chunks.is_empty(), "`len` counts the items in the chunks");
         let first = self.chunks.front_mut()?;
         let item = first.pop_front();
+        debug_assert!(item.is_some(), "no chunk is empty");
         self.len -= 1;
-        if first.is_empty() {
-            self.spare.keep(self.chunks.pop_front()?);
+        if first.is_empty()
+            && let Some(emptied) = self.chunks.pop_front()
+            && let Some(surplus) = self.spare.keep(emptied)
+            && self.chunks.len().is_multiple_of(CHUNKS_BETWEEN_MERGES)
+        {
+            // The thread that filled the chunk probably allocated what its items own.
+            crate::sys::free_and_merge(surplus);
         }
         item
     }
@@ -118,7 +153,7 @@ impl<T> Default for Deque<T> {
     }
 }
 
-/// Takes from the front.
+/// Iterating takes the items out, from the front.
 impl<T> Iterator for Deque<T> {
     type Item = T;
 
@@ -140,19 +175,26 @@ mod tests {
             pairs.swap(0, random.usize(..2));
             let [(deque, model), (other, others_model)] = &mut pairs;
             match (random.u8(..5), random.usize(..200)) {
-                (0 | 1, count) => (0..count).for_each(|_| {
-                    model.push_back(random.u32(..));
-                    deque.push_back([model[model.len() - 1]; 64]);
-                }),
-                (2 | 3, count) => (0..count).for_each(|_| {
-                    assert_eq!(deque.front_mut().map(|it| it[0]), model.front().copied());
-                    assert_eq!(deque.pop_front().map(|it| it[0]), model.pop_front());
-                }),
-                _ => _ = (deque.append(other), model.append(others_model)),
+                (0 | 1, count) => {
+                    for _ in 0..count {
+                        model.push_back(random.u32(..));
+                        deque.push_back([model[model.len() - 1]; 64]);
+                    }
+                }
+                (2 | 3, count) => {
+                    for _ in 0..count {
+                        assert_eq!(deque.front_mut().map(|item| item[0]), model.front().copied());
+                        assert_eq!(deque.pop_front().map(|item| item[0]), model.pop_front());
+                    }
+                }
+                _ => {
+                    deque.append(other);
+                    model.append(others_model);
+                }
             }
             let start = random.usize(..model.len() + 2);
             assert_eq!(deque.len(), model.len());
-            assert!(deque.iter_from(start).map(|it| &it[0]).eq(model.iter().skip(start)));
+            assert!(deque.iter_from(start).map(|item| &item[0]).eq(model.iter().skip(start)));
         }
     }
 }

@@ -1,14 +1,21 @@
 //! A table whose keys are never reused, in this table or any other.
+//!
+//! A key is an index into a [`Slab`], which is reused, and a serial number, which is not.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::AtomicU64;
 
-use super::Slab;
+use super::slab::Slab;
 
 pub(crate) struct Registry<T> {
-    slots: Slab<(NonZeroU64, T)>,
+    items: Slab<Item<T>>,
 }
 
+struct Item<T> {
+    serial: NonZeroU64,
+    value: T,
+}
+
+/// Names one item of one registry. Once that item is removed, the key finds nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
     index: u32,
@@ -17,47 +24,47 @@ pub(crate) struct Key {
 
 impl<T> Registry<T> {
     pub(crate) fn len(&self) -> usize {
-        self.slots.len()
+        self.items.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    pub(crate) fn insert(&mut self, value: T) -> Key {
-        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
-        let serial = NonZeroU64::MIN.saturating_add(crate::ambient::next_id(&NEXT_SERIAL));
-        Key { index: self.slots.insert((serial, value)), serial }
+    /// Adds an item. `serial` must be one that no registry has been given before.
+    pub(crate) fn insert(&mut self, serial: u64, value: T) -> Key {
+        let serial = NonZeroU64::MIN.saturating_add(serial);
+        Key { index: self.items.insert(Item { serial, value }), serial }
     }
 
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let (serial, value) = self.slots.get_mut(key.index)?;
+        let Item { serial, value } = self.items.get_mut(key.index)?;
         (*serial == key.serial).then_some(value)
     }
 
     pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
         self.get_mut(key)?;
-        Some(self.slots.remove(key.index)?.1)
+        Some(self.items.remove(key.index)?.value)
     }
 
-    /// Finds the entry whose key has this [`Key::digest`].
+    /// Finds the item whose key has this [`Key::digest`].
     #[inline]
     pub(crate) fn find(&mut self, digest: u64) -> Option<(Key, &mut T)> {
         let index = digest as u32;
-        let (serial, value) = self.slots.get_mut(index)?;
+        let Item { serial, value } = self.items.get_mut(index)?;
         let key = Key { index, serial: *serial };
         (key.digest() == digest).then_some((key, value))
     }
 
-    /// The keys in use now. A copy, so that the table can change while they are visited.
+    /// The keys in use now. They are copied, so that the table can change while they are visited.
     pub(crate) fn keys(&self) -> Vec<Key> {
-        self.slots.iter().map(|(index, &(serial, _))| Key { index, serial }).collect()
+        self.items.iter().map(|(index, item)| Key { index, serial: item.serial }).collect()
     }
 }
 
 impl<T> Default for Registry<T> {
     fn default() -> Self {
-        Registry { slots: Slab::default() }
+        Registry { items: Slab::default() }
     }
 }
 

@@ -1,16 +1,21 @@
 //! A loop's options.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::{Clock, ClockKind};
-use super::diagnostics::options::Diagnostics;
-use super::handle::LoopId;
-use super::thread::priority::Raised;
-use super::{Context, EventLoop, PanicPolicy, Priority};
+use super::ids::LoopId;
+use super::panics::PanicHook;
+use super::thread::priority::PriorityGuard;
+use super::{AfterPanic, Context, EventLoop, Panic, PanicPolicy, Priority};
+use crate::platform::Poller;
 use crate::timer::Precision;
-use crate::transport::Poller;
-use crate::{ambient, sys};
+use crate::util::Hook;
+use crate::{platform, sys};
+
+/// The size of a recorder that serves only to report slow callbacks.
+const LEAST_RECORDER_SIZE: usize = 64;
 
 /// The options of an [`EventLoop`], from [`EventLoop::builder`].
 ///
@@ -42,11 +47,24 @@ pub struct Builder {
     priority: Priority,
     pub(super) busy_poll: Duration,
     pub(super) panic_policy: PanicPolicy,
+    pub(super) on_panic: Option<PanicHook>,
     pub(super) clock: ClockKind,
     pub(super) task_limit: usize,
+    pub(super) drain_timeout: Duration,
     pub(super) slow_callback: Option<Duration>,
-    pub(super) diagnostics: Option<Diagnostics>,
+    pub(super) recording: Option<RecorderOptions>,
 }
+
+/// What diagnostics ask of a loop.
+#[derive(Clone, Debug)]
+pub(super) struct RecorderOptions {
+    /// How many of its latest spans the recorder keeps.
+    pub(super) spans: usize,
+    /// Is called on each new loop, to give it an observer.
+    pub(super) attach: Hook<Attach>,
+}
+
+type Attach = dyn Fn(&mut Context) -> io::Result<()> + Send + Sync;
 
 impl Default for Builder {
     fn default() -> Builder {
@@ -57,10 +75,12 @@ impl Default for Builder {
             priority: Priority::Normal,
             busy_poll: Duration::ZERO,
             panic_policy: PanicPolicy::Catch,
+            on_panic: None,
             clock: ClockKind::Real,
             task_limit: 65_536,
+            drain_timeout: Duration::from_secs(5),
             slow_callback: None,
-            diagnostics: None,
+            recording: None,
         }
     }
 }
@@ -76,8 +96,8 @@ impl Builder {
         Builder { precision, ..self }
     }
 
-    /// Sets the share of a core, from 0 to 1, that `Exact` timers may spend spinning. The default
-    /// is 0.1.
+    /// Sets the share of a core, from 0 to 1, that the loop may spend spinning for timers. The default
+    /// is 0.1. `Standard` timers use at most 0.02 of a core however large it is, and with zero the loop never spins.
     pub fn spin_budget(self, share: f64) -> Builder {
         Builder { spin_budget: share, ..self }
     }
@@ -103,6 +123,40 @@ impl Builder {
         Builder { panic_policy, ..self }
     }
 
+    /// Calls `hook` on the loop for each panic that the loop catches, with what that panic ends.
+    ///
+    /// Its answer can keep a periodic timer or a watch, which is otherwise removed, and it can
+    /// [stop](Context::stop) the loop. It is called at once for those two, and for any other panic when the
+    /// current batch of callbacks ends. It is not told of a panic of its own.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use punctual::{AfterPanic, EventLoop, PanicEnds};
+    ///
+    /// let options = EventLoop::builder().virtual_time().on_panic(|cx, panic| {
+    ///     eprintln!("{} panicked: {:?}", panic.callback, panic.message);
+    ///     if let PanicEnds::Watch(_) = panic.ends {
+    ///         cx.stop();
+    ///     }
+    ///     AfterPanic::Keep
+    /// });
+    /// let mut event_loop = options.build()?;
+    /// let mut ticks = 0;
+    /// event_loop.run_every(Duration::from_millis(8), move |cx, _tick| {
+    ///     ticks += 1;
+    ///     assert!(ticks > 1, "one bad tick does not freeze the room");
+    ///     cx.stop();
+    /// });
+    /// event_loop.run()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn on_panic(
+        self,
+        hook: impl Fn(&mut Context, &Panic) -> AfterPanic + Send + Sync + 'static,
+    ) -> Builder {
+        Builder { on_panic: Some(Hook(Arc::new(hook))), ..self }
+    }
+
     /// Gives the loop a clock that stands still while there is work, and jumps to the next
     /// deadline when there is none. Read it with [`Context::now`].
     pub fn virtual_time(self) -> Builder {
@@ -115,16 +169,19 @@ impl Builder {
         Builder { task_limit, ..self }
     }
 
+    /// Sets how long dropping the loop waits for accepted output to leave: at most this long for its
+    /// pacers, and then at most this long for its sockets. The default is 5 s.
+    ///
+    /// With zero, only what the system takes at once is sent. Output that is left is dropped with a
+    /// `tracing` warning, and its connection is reset.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Builder {
+        Builder { drain_timeout, ..self }
+    }
+
     /// Names each callback that runs longer than `threshold` in a `tracing` warning. This costs
     /// two reads of the clock per callback, and is off by default.
     pub fn report_slow_callbacks(self, threshold: Duration) -> Builder {
         Builder { slow_callback: Some(threshold), ..self }
-    }
-
-    /// Has the loop record what it does, so that it can say [why a timer was late](crate::diagnose). This
-    /// costs two reads of the clock per callback, and is off by default.
-    pub fn diagnostics(self, diagnostics: Diagnostics) -> Builder {
-        Builder { diagnostics: Some(diagnostics), ..self }
     }
 
     /// Makes the loop, on this thread.
@@ -136,10 +193,10 @@ impl Builder {
     /// simulated host, which is given its loop. Otherwise the
     /// system's error.
     pub fn build(self) -> io::Result<EventLoop> {
-        ambient::refuse_in_simulation("a loop that its program runs")?;
+        platform::refuse_in_simulation("a loop that its program runs")?;
         self.check()?;
-        let _priority = Raised::to(self.priority)?;
-        let clock = Clock::new(self.clock);
+        let _priority = PriorityGuard::raise_to(self.priority)?;
+        let clock = Clock::new(self.clock, None);
         let poller = Poller::System(sys::Poller::new(clock.origin)?);
         Ok(EventLoop {
             cx: Context::new(self, LoopId::next()?, clock, poller)?,
@@ -148,6 +205,15 @@ impl Builder {
         })
     }
 
+    /// How many spans the loop's recorder keeps, or `None` if it needs no recorder.
+    pub(super) fn recorder_size(&self) -> Option<usize> {
+        match &self.recording {
+            Some(recording) => Some(recording.spans),
+            None => self.slow_callback.map(|_| LEAST_RECORDER_SIZE),
+        }
+    }
+
+    /// Fails with `InvalidInput` if an option is out of range.
     pub(super) fn check(&self) -> io::Result<()> {
         if !(0.0..=1.0).contains(&self.spin_budget) {
             let message = format!("the spin budget must be from 0 to 1, not {}", self.spin_budget);

@@ -1,27 +1,26 @@
-//! The state of a loop, as lent to its callbacks.
+//! The parts of a loop, as they are lent to its callbacks.
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
-use super::callbacks::guard::Guard;
-use super::callbacks::job::{self, LocalJob};
-use super::callbacks::steps::Steps;
 use super::clock::{Clock, ClockKind};
-use super::diagnostics::tracker::Tracker;
-use super::handle::{LoopId, Shared};
-use super::tasks::InHand;
-use super::timers::TimerCallback;
-use super::timers::timeouts::Timeouts;
-use super::turn::give_way::Overload;
-use super::watch::Watch;
-use super::{Builder, Handle, LocalHandle, Storage};
-use crate::collections::Registry;
+use super::fairness::Fairness;
+use super::ids::LoopId;
+use super::layer::{Observer, Requester};
+use super::local::{Deferred, Steps};
+use super::panics::Panics;
+use super::posts::Posts;
+use super::recorder::{Recorder, Ring};
+use super::shared::Shared;
+use super::shutdown::Shutdown;
+use super::timeouts::CatchUp;
+use super::timers::Timers;
+use super::watches::Watches;
+use super::{Builder, Storage};
+use crate::platform::Poller;
 use crate::sys::{Process, Scheduling};
-use crate::timer::{Forecast, Passage, Precision, Rest, Sharing, Spinner, Time, TimerQueue};
-use crate::transport::Poller;
+use crate::timer::{ClockMode, SchedulingClass, WakePolicy};
 
 /// A loop, as its callbacks see it. Everything but running it is done through here.
 ///
@@ -31,6 +30,7 @@ use crate::transport::Poller;
 /// | to | call |
 /// | --- | --- |
 /// | run code at a time | [`run_after`](Self::run_after), [`run_at`](Self::run_at), [`run_every`](Self::run_every), or [`timer`](Self::timer) for options |
+/// | give up on a reply, but not because of a stall | [`timer`](Self::timer), then [`timeout_after`](crate::TimerBuilder::timeout_after) |
 /// | run code when a descriptor is ready | [`watch`](Self::watch) |
 /// | run code soon, but not inside this callback | [`defer`](Self::defer) |
 /// | do long work without making timers late | [`run_in_steps`](Self::run_in_steps) |
@@ -75,34 +75,32 @@ use crate::transport::Poller;
 /// event_loop.defer(|cx| cx.run().unwrap());
 /// ```
 pub struct Context<Unsized: ?Sized = [()]> {
+    /// What other threads can reach: the clock, the queue of posts, and the figures.
     pub(super) shared: Arc<Shared>,
-    /// A copy of `shared`'s, which is quicker to reach before each callback.
+    /// A copy of `shared.process`, which is quicker to reach before each callback.
     pub(super) process: Process,
-    pub(super) poller: Poller,
-    pub(super) watches: Registry<Watch>,
-    pub(super) timers: TimerQueue<TimerCallback>,
-    /// Since the last sleep, which may have left the system's alarm set for that timer.
-    pub(super) has_cancelled: bool,
-    pub(super) precision: Precision,
-    pub(super) spinner: Spinner,
-    /// Only on a real-time thread.
-    pub(super) rest: Option<Rest>,
-    pub(super) busy_poll: Duration,
-    pub(super) sharing: Sharing,
-    /// Kept up once an `Exact` timer has been armed in real time.
-    pub(super) forecast: Cell<Forecast>,
-    pub(super) has_had_exact: bool,
-    /// When the running timer's callback began.
-    pub(super) fired_at: Time,
-    pub(super) overload: Overload,
-    pub(super) timeouts: Timeouts,
+
+    // The sources of work.
+    pub(super) posts: Posts,
+    pub(super) watches: Watches,
+    pub(super) timers: Timers,
     pub(super) steps: Steps,
-    pub(super) local: LocalHandle,
-    pub(super) tasks: InHand,
-    pub(super) shutdown_hooks: VecDeque<LocalJob>,
+    pub(super) deferred: Deferred,
+
+    // The rules for when that work runs.
+    pub(super) wake_policy: WakePolicy,
+    pub(super) fairness: Fairness,
+    pub(super) catch_up: CatchUp,
+    pub(super) shutdown: Shutdown,
+
+    // What a callback finds in place, and what happens around it.
     pub(super) storage: Storage,
-    pub(super) guard: Guard,
-    pub(super) tracker: Option<Box<Tracker>>,
+    pub(super) requester: Option<Requester>,
+    pub(super) panics: Panics,
+    pub(super) recorder: Option<Box<Recorder>>,
+    /// A loop has an observer only if it has a recorder.
+    pub(super) observer: Option<Rc<dyn Observer>>,
+
     _unsized: Unsized,
 }
 
@@ -114,92 +112,48 @@ impl Context {
         poller: Poller,
     ) -> io::Result<Box<Context>> {
         let is_real = clock.kind == ClockKind::Real;
-        let passage = if is_real { Passage::Gradual } else { Passage::Jump };
-        let shared = Shared::new(&options, id, clock, poller.waker());
+        let clock_mode = if is_real { ClockMode::Continuous } else { ClockMode::Jumping };
+        // A spin would never end on a clock that stands still.
+        let spin_budget = if is_real { options.spin_budget } else { 0.0 };
+        let is_real_time = is_real && Scheduling::current().is_ok_and(|it| it.is_real_time());
+        let scheduler =
+            if is_real_time { SchedulingClass::RealTime } else { SchedulingClass::Ordinary };
+
+        let ring = options.recorder_size().map(|spans| Arc::new(Ring::new(spans)));
+        let recorder = ring.as_ref().map(|ring| {
+            Box::new(Recorder::new(Arc::clone(ring), options.name.clone(), options.slow_callback))
+        });
+        let shared = Arc::new(Shared::new(
+            id,
+            options.name,
+            clock,
+            poller.waker(),
+            options.task_limit,
+            ring,
+        ));
         let mut cx: Box<Context> = Box::new(Context {
             process: shared.process,
-            shared: Arc::new(shared),
-            poller,
-            watches: Registry::default(),
-            timers: TimerQueue::new(passage),
-            has_cancelled: false,
-            precision: options.precision,
-            spinner: Spinner::new(options.spin_budget),
-            rest: (is_real && Scheduling::current().is_ok_and(|it| it.is_real_time()))
-                .then(Rest::default),
-            busy_poll: options.busy_poll,
-            sharing: Sharing::default(),
-            forecast: Cell::default(),
-            has_had_exact: false,
-            fired_at: Time::ZERO,
-            overload: Overload::default(),
-            timeouts: Timeouts::new(passage),
+            posts: Posts::new(Arc::clone(&shared)),
+            shared,
+            watches: Watches::new(poller),
+            timers: Timers::new(id, clock_mode, options.precision),
             steps: Steps::default(),
-            local: LocalHandle::new(),
-            tasks: InHand::default(),
-            shutdown_hooks: VecDeque::new(),
+            deferred: Deferred::new(),
+            wake_policy: WakePolicy::new(spin_budget, options.busy_poll, scheduler),
+            fairness: Fairness::default(),
+            catch_up: CatchUp::new(),
+            shutdown: Shutdown::new(options.drain_timeout),
             storage: Storage::new(),
-            guard: Guard::new(&options),
-            tracker: None,
+            requester: None,
+            panics: Panics::new(options.panic_policy, options.on_panic),
+            recorder,
+            observer: None,
             _unsized: [],
         });
-        cx.start_tracker(options.diagnostics, options.slow_callback).map(|()| cx)
-    }
-
-    /// Reads the loop's clock. Unless time is virtual, this is `Instant::now()`.
-    #[inline]
-    pub fn now(&self) -> Instant {
-        self.shared.clock.instant_now()
-    }
-
-    /// Reads the loop's wall clock. Unless time is virtual, this is `SystemTime::now()`.
-    ///
-    /// On virtual time it starts at the real date and moves with [`now`](Self::now). In a simulation it is
-    /// the host's.
-    pub fn system_time(&self) -> SystemTime {
-        self.shared.clock.date()
-    }
-
-    /// Makes [`run`](crate::EventLoop::run) return at the end of this turn, or of its first turn
-    /// if the loop is not running.
-    pub fn stop(&mut self) {
-        self.shared.queue.request_stop();
-    }
-
-    /// Returns a handle through which other threads reach this loop.
-    pub fn handle(&self) -> Handle {
-        Handle { shared: Arc::clone(&self.shared) }
-    }
-
-    /// Returns a handle through which code on this thread that has no `Context`, such as a
-    /// destructor, can defer work.
-    pub fn local_handle(&self) -> LocalHandle {
-        self.local.clone()
-    }
-
-    /// Runs `f` when the loop is dropped: after the last task, and while its watches and timers
-    /// still exist. Hooks run in the order they were added.
-    pub fn on_shutdown(&mut self, f: impl FnOnce(&mut Context) + 'static) {
-        self.shutdown_hooks.push_back(job::local(f));
-    }
-
-    /// Like `on_shutdown`, for a layer's own hook that only lets go of what it holds. It runs if the
-    /// loop is abandoned too.
-    #[cfg(any(feature = "net", feature = "task"))]
-    pub(crate) fn on_end(&mut self, f: fn(&mut Context)) {
-        self.on_shutdown(f);
-        self.on_abandon(f);
-    }
-
-    /// Calls the user's `f` under its own name, from inside a callback of the library's.
-    #[inline(always)]
-    pub(crate) fn call<R>(&mut self, f: impl FnOnce(&mut Context) -> R) -> R {
-        self.run_as(std::any::type_name_of_val(&f), f)
-    }
-
-    /// This loop's values, one of each type.
-    pub fn storage(&mut self) -> &mut Storage {
-        &mut self.storage
+        if let Some(recording) = options.recording {
+            (recording.attach)(&mut cx)?;
+        }
+        Ok(cx)
     }
 }
 

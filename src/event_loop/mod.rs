@@ -1,70 +1,98 @@
-//! The loop, and everything that reaches it.
+//! The loop, and everything that reaches it. Start with `turn`, which has the order of a turn.
 //!
-//! `turn` has the order of a turn. It waits, and then calls on `timers`, `watch` and `tasks`, each of
-//! which runs the user's code through `callbacks`. Their state is in `context`, and the part that
-//! other threads share is in `handle` and its `queue`.
+//! A loop is a [`Context`], which is a set of parts. Each part keeps its own rules behind its methods. A part
+//! stores callbacks, but it is the turn that decides when they run.
+//!
+//! | part | what it holds |
+//! | --- | --- |
+//! | `watches` | the poller, and a callback for each descriptor |
+//! | `timers` | the timers and timeouts, and their builders |
+//! | `posts` | the closures taken from the `post_queue`, which the public API calls tasks; and replies |
+//! | `local` | deferred closures, and sequences of steps |
+//! | `fairness` | how much time each source of work has had |
+//! | `timeouts` | how far the loop has caught up with its input, which a timeout waits for |
+//! | `panics`, `recorder`, `storage` | the panic policy; the flight recorder; the user's values |
+//! | `shutdown` | the hooks, and the order in which a loop ends |
+//! | `shared` | all that a `handle` reaches from other threads: the `clock`, the `post_queue` and the `stats` |
+//!
+//! The wake-up policy is a part too, and is in `crate::timer`. `Context` has methods in four folders:
+//!
+//! | folder | its methods |
+//! | --- | --- |
+//! | `api` | the public ones |
+//! | `layer` | those that the library's other layers may use as well |
+//! | `turn` | what runs when |
+//! | `invoke` | running one callback |
 
+mod api;
 mod builder;
-mod callbacks;
+mod callback;
 mod clock;
 mod context;
-pub(crate) mod diagnostics;
 mod error;
+mod fairness;
 mod handle;
-mod queue;
-#[cfg(feature = "sim")]
-mod simulated;
+mod ids;
+mod invoke;
+pub(crate) mod layer;
+mod local;
+mod nested;
+mod panics;
+mod post_queue;
+mod posts;
+mod recorder;
+mod shared;
+mod shutdown;
 mod stats;
 mod storage;
-mod tasks;
 mod thread;
+mod timeouts;
 mod timers;
 mod turn;
-mod watch;
+mod watches;
 
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 use std::{fmt, io};
 
-pub use builder::Builder;
-pub use callbacks::defer::{Batch, LocalHandle};
-pub use callbacks::guard::PanicPolicy;
-pub use context::Context;
-pub use error::{CallError, Closed, TryPostError, WatchError};
-pub use handle::Handle;
-pub use stats::histogram::{Histogram, Lateness};
-pub use stats::{Stats, TimeSpent};
-pub use storage::Storage;
-pub use tasks::reply::Reply;
-pub(crate) use thread::pinning::pin_to;
-pub use thread::pinning::unpinned;
-pub use thread::priority::Priority;
-pub use timers::builder::TimerBuilder;
-pub use timers::remote::{RemoteTimer, RemoteTimerBuilder};
-#[cfg(feature = "net")]
-pub(crate) use timers::timeouts::TimeoutId;
-pub use timers::{Tick, TimerId};
-pub use turn::NestedLoop;
-pub use watch::{Event, WatchId};
+pub use self::builder::Builder;
+pub use self::context::Context;
+pub use self::error::{CallError, Closed, TryPostError, WatchError};
+pub use self::handle::Handle;
+use self::handle::Running;
+pub use self::ids::{TimerId, WatchId};
+pub use self::local::{Batch, LocalHandle};
+pub use self::nested::NestedLoop;
+pub use self::panics::{AfterPanic, Panic, PanicEnds, PanicPolicy};
+pub use self::posts::reply::Reply;
+pub use self::stats::{Histogram, Lateness, Stats, TimeSpent};
+pub use self::storage::Storage;
+pub use self::thread::pinning::unpinned;
+pub use self::thread::priority::Priority;
+use self::thread::priority::PriorityGuard;
+pub use self::timers::{RemoteTimer, RemoteTimerBuilder, Tick, TimerBuilder};
+pub use self::watches::Event;
 
-/// What the task queue is built from. Its model test supplies loom's versions instead.
+/// What the queue of posts is built from. Its model test supplies loom's versions instead.
 mod sync {
     pub(super) use std::sync::Mutex;
     pub(super) use std::sync::atomic::AtomicBool;
 
-    pub(super) use crate::lock;
+    pub(super) use crate::util::lock;
 }
 
 /// An event loop. It runs on the thread that made it, and derefs to its [`Context`].
 ///
 /// Arm its first timers and watches, and then call [`run`](Self::run), which returns only when the
 /// loop is told to [`stop`](Context::stop), even if it has nothing left to do. The loop sleeps while
-/// it has no work. It looks for due timers after every callback, so when it is busy a timer is late
-/// by one callback at most. A callback's panic is caught and logged, unless its
+/// it has no work. It looks for due timers after every callback, so when it is busy a timer waits
+/// for one callback, not for a batch. A callback's panic is caught and logged, unless its
 /// [`PanicPolicy`] says otherwise.
 ///
 /// Dropping it closes its queue, runs the tasks already accepted, runs the
-/// [`on_shutdown`](Context::on_shutdown) hooks, then drops its watches and timers.
+/// [`on_shutdown`](Context::on_shutdown) hooks, then drops its watches and timers. If its sockets or
+/// pacers have accepted output that has yet to leave, the drop waits for that, within the
+/// [`drain_timeout`](Builder::drain_timeout).
 ///
 /// A loop belongs to the process that made it. In a child of `fork`, running an inherited loop fails
 /// with `Unsupported`, and dropping it runs nothing and leaves the parent's loop as it was.
@@ -90,7 +118,7 @@ pub struct EventLoop {
     cx: Box<Context>,
     /// `run_once` has taken a stop request that `run` has yet to honour.
     owes_stop: bool,
-    _priority: thread::priority::Raised,
+    _priority: PriorityGuard,
 }
 
 impl EventLoop {
@@ -116,7 +144,7 @@ impl EventLoop {
     /// `Unsupported` in a forked child of the process that made the loop.
     pub fn run(&mut self) -> io::Result<()> {
         self.cx.shared.refuse_if_inherited()?;
-        let _running = self.cx.enter();
+        let _running = self.enter();
         self.cx.shared.queue.restart();
         if std::mem::take(&mut self.owes_stop) {
             self.cx.stop();
@@ -131,18 +159,24 @@ impl EventLoop {
 
     /// Runs one turn: waits up to `max_wait` for something to do, then does what is ready.
     ///
-    /// A stop request cuts the wait short, once, and still stops the next [`run`](Self::run).
+    /// If a timer is about to be due, the turn may spin for it past `max_wait`, as its [`Precision`](crate::Precision)
+    /// allows. A stop request cuts the wait short, once, and still stops the next [`run`](Self::run).
     ///
     /// # Errors
     ///
     /// As for [`run`](Self::run).
     pub fn run_once(&mut self, max_wait: Option<Duration>) -> io::Result<()> {
         self.cx.shared.refuse_if_inherited()?;
-        let _running = self.cx.enter();
+        let _running = self.enter();
         self.cx.shared.queue.restart();
         self.cx.turn(max_wait)?;
         self.owes_stop |= self.cx.shared.queue.take_stop();
         Ok(())
+    }
+
+    /// Marks the loop as running on this thread, until the result is dropped.
+    fn enter(&self) -> Running {
+        Running::begin(self.cx.handle())
     }
 }
 
@@ -162,8 +196,8 @@ impl DerefMut for EventLoop {
 
 impl Drop for EventLoop {
     fn drop(&mut self) {
-        let _running = self.cx.enter();
-        self.cx.shut_down();
+        let _running = self.enter();
+        self.shut_down();
     }
 }
 

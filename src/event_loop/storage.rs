@@ -34,7 +34,7 @@ use std::rc::Rc;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Storage {
-    /// A loop holds a handful of types, for which a scan beats a hash.
+    /// The values, oldest first. A loop holds a handful of types, for which a scan beats a hash.
     values: Vec<(TypeId, Rc<dyn Any>)>,
 }
 
@@ -46,7 +46,8 @@ impl Storage {
     /// The value of type `T`, if there is one.
     #[inline]
     pub fn get<T: 'static>(&self) -> Option<Rc<T>> {
-        Rc::clone(&self.values[self.position::<T>()?].1).downcast().ok()
+        let (_, value) = &self.values[self.position::<T>()?];
+        Rc::clone(value).downcast().ok()
     }
 
     /// The value of type `T`, which `make` supplies if there is none.
@@ -64,9 +65,18 @@ impl Storage {
 
     /// Takes out the value of type `T`.
     pub fn remove<T: 'static>(&mut self) -> Option<Rc<T>> {
-        self.values.remove(self.position::<T>()?).1.downcast().ok()
+        let (_, value) = self.values.remove(self.position::<T>()?);
+        value.downcast().ok()
     }
 
+    /// Stores a value that is in an `Rc` already. There must be none of its type.
+    #[cfg(any(feature = "broadcast", feature = "net", feature = "task"))]
+    pub(super) fn insert_rc<T: 'static>(&mut self, value: Rc<T>) {
+        debug_assert!(self.position::<T>().is_none(), "a storage holds one value of each type");
+        self.values.push((TypeId::of::<T>(), value));
+    }
+
+    /// Takes out the newest value.
     pub(super) fn pop(&mut self) -> Option<Rc<dyn Any>> {
         self.values.pop().map(|(_, value)| value)
     }

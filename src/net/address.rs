@@ -28,6 +28,7 @@ impl Address {
         }
     }
 
+    /// Converts from the system's form. Any address that is not IP counts as a Unix socket's.
     pub(super) fn of(address: &SockAddr) -> Address {
         #[cfg(unix)]
         let path = address.as_pathname().map(PathBuf::from);
@@ -36,13 +37,18 @@ impl Address {
         address.as_socket().map_or(Address::Unix(path), Address::Ip)
     }
 
+    /// Converts to the system's form, to connect to.
     pub(super) fn to_system(&self) -> io::Result<SockAddr> {
         match self {
             Address::Ip(address) => Ok((*address).into()),
             Address::Unix(_) if cfg!(not(unix)) => {
                 Err(io::Error::new(io::ErrorKind::Unsupported, "this system has no Unix sockets"))
             }
-            Address::Unix(path) => SockAddr::unix(path.clone().unwrap_or_default()),
+            Address::Unix(Some(path)) => SockAddr::unix(path),
+            Address::Unix(None) => {
+                let message = "a Unix socket that has no path cannot be connected to";
+                Err(io::Error::new(io::ErrorKind::InvalidInput, message))
+            }
         }
     }
 }

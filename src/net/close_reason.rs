@@ -8,6 +8,10 @@ use std::io::{self, ErrorKind};
 ///
 /// `Closed` and `PeerClosed` are the orderly ends: everything that the session sent has been handed
 /// to the operating system. That does not prove that the peer has read it.
+///
+/// The end is also orderly if the peer sends its [filter](super::Filter)'s end marker, such as TLS's
+/// `close_notify`, and leaves without waiting for ours. A send that finds it gone returns `false`. If
+/// output that was accepted earlier can no longer be written, the reason is `Error`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum CloseReason {
@@ -28,7 +32,7 @@ pub enum CloseReason {
     /// More output was queued than the [send limit](super::TcpServerBuilder::send_limit).
     SendLimit,
     /// The session left more input unused than the [input
-    /// limit](super::TcpServerBuilder::input_limit).
+    /// limit](super::TcpServerBuilder::input_limit). What it had sent by then still goes out.
     InputLimit,
     /// The session panicked, or one of its filters did.
     Panicked,
@@ -44,20 +48,25 @@ pub enum CloseReason {
     /// If the filter came from a server's builder, there was no `on_open`. If it came from a
     /// client's builder, the failure is reported as `ConnectFailed` instead.
     HandshakeFailed(io::Error),
-    /// The peer sent a message over the limit of the connection's [`Framing`](super::Framing).
+    /// The peer sent a message over the limit of the connection's [`Framing`](super::Framing). The
+    /// replies to its earlier messages still go out.
     MessageLimit,
     /// The peer's stream ended at a point where its [filter](super::Filter) does not allow an end,
     /// as when TLS ends without `close_notify`.
     ///
     /// There was no `on_eof`. Everything that the session sent has been handed to the system.
     Truncated,
+    /// It was waiting to [close](super::Connection::close_when_done), and for 30 s the session's
+    /// work neither finished nor sent anything. The peer gets a reset.
+    WorkTimeout,
 }
 
 /// How many sessions of a server have closed, for each [`CloseReason`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Closes([u64; LABELS.len()]);
 
-const LABELS: [&str; 16] = [
+/// The name of each reason, at the index that [`Closes::add`] gives it.
+const LABELS: [&str; 17] = [
     "closed",
     "peer_closed",
     "aborted",
@@ -74,13 +83,14 @@ const LABELS: [&str; 16] = [
     "handshake_failed",
     "message_limit",
     "truncated",
+    "work_timeout",
 ];
 
 impl Closes {
     /// Yields the name and count of each reason that has occurred. The names are in snake case,
     /// such as `idle_timeout`, to serve as the labels of a metric.
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        LABELS.into_iter().zip(self.0).filter(|it| it.1 > 0)
+        LABELS.into_iter().zip(self.0).filter(|&(_, count)| count > 0)
     }
 
     pub(super) fn add(&mut self, reason: &CloseReason) {
@@ -101,6 +111,7 @@ impl Closes {
             CloseReason::HandshakeFailed(_) => 13,
             CloseReason::MessageLimit => 14,
             CloseReason::Truncated => 15,
+            CloseReason::WorkTimeout => 16,
         };
         self.0[index] += 1;
     }
@@ -122,6 +133,7 @@ impl fmt::Display for CloseReason {
             CloseReason::IdleTimeout => "idle for too long",
             CloseReason::ReceiveTimeout => "the peer went silent",
             CloseReason::SendTimeout => "the peer stopped reading",
+            CloseReason::WorkTimeout => "the session's work took too long",
             CloseReason::SendLimit => "too much was waiting to be sent",
             CloseReason::InputLimit => "too much input was left unused",
             CloseReason::MemoryBudget => "the server passed its memory budget",
@@ -152,9 +164,10 @@ impl From<CloseReason> for io::Error {
         let kind = match reason {
             CloseReason::ConnectFailed(error) | CloseReason::Error(error) => return error,
             CloseReason::HandshakeFailed(ref error) => error.kind(),
-            CloseReason::IdleTimeout | CloseReason::ReceiveTimeout | CloseReason::SendTimeout => {
-                ErrorKind::TimedOut
-            }
+            CloseReason::IdleTimeout
+            | CloseReason::ReceiveTimeout
+            | CloseReason::SendTimeout
+            | CloseReason::WorkTimeout => ErrorKind::TimedOut,
             CloseReason::Truncated => ErrorKind::UnexpectedEof,
             _ => ErrorKind::ConnectionAborted,
         };

@@ -9,7 +9,7 @@
 //! | send on a connection from another thread | [`Sender`] |
 //! | send and receive datagrams | [`UdpSocket`] |
 //! | keep state for each UDP peer | [`UdpServer`], with a [`UdpSession`] for each peer |
-//! | look up a name without blocking | [`resolve`] |
+//! | look up a name without blocking | [`resolve`](fn@resolve) |
 //!
 //! ```
 //! use punctual::net::{Connection, Session, TcpServer};
@@ -30,17 +30,21 @@
 //! ```
 
 mod address;
+mod best_error;
 mod close_reason;
 pub(crate) mod dial;
+pub(crate) mod linger;
 pub(crate) mod open;
 mod resolve;
 mod sessions;
+pub(crate) mod stream_options;
+pub(crate) mod target;
 mod tcp;
-mod udp;
+pub(crate) mod udp;
 
 use std::io;
 
-pub(crate) use crate::explain::explain;
+pub(crate) use crate::util::explain;
 
 pub use crate::sys::BorrowedSocket;
 pub use address::Address;
@@ -49,17 +53,18 @@ pub use address::Address;
 pub use bytes::Bytes;
 pub use close_reason::{CloseReason, Closes};
 pub use resolve::resolve;
+pub use target::ToAddresses;
 pub use tcp::{
-    AfterTimeout, Connection, ConnectionId, ConnectionTimer, Decoded, Filter, Framing, Prefix,
-    SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer, TcpServerBuilder, TcpStats,
-    TimeoutKind,
+    AfterTimeout, Connection, ConnectionId, ConnectionTimer, Decoded, Filter, Framing, KeepOpen,
+    Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer, TcpServerBuilder,
+    TcpStats, TimeoutKind,
 };
 pub use udp::{
-    Datagram, Ecn, Peer, PeerId, Route, SessionKey, TooLarge, UdpServer, UdpServerBuilder,
+    Datagram, Ecn, Peer, PeerId, Route, Sent, SessionKey, TooLarge, UdpServer, UdpServerBuilder,
     UdpSession, UdpSocket, UdpSocketBuilder, UdpStats,
 };
 
-/// Whether a call that failed with this should simply be made again later.
+/// Whether a call that failed with this error should simply be made again later.
 fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }

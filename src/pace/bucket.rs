@@ -25,17 +25,20 @@ impl Rate {
 /// Billionths of a bit: what a rate of one bit a second sends in a nanosecond.
 type Nanobits = u128;
 
+/// Each packet that is sent adds its size to a debt, which the passing of time pays off at the rate. A
+/// packet may go when it and the debt fit within the burst, or else when there is no debt.
 pub(super) struct Bucket {
     rate: Rate,
     burst: Nanobits,
-    /// What had been sent and not yet paid for by the passing of time, at `since`.
+    /// What was still owed at `debt_at`.
     debt: Nanobits,
-    since: Instant,
+    debt_at: Instant,
 }
 
 impl Bucket {
+    /// `burst` is in bytes.
     pub(super) fn new(rate: Rate, burst: usize, now: Instant) -> Bucket {
-        Bucket { rate, burst: nanobits(burst), debt: 0, since: now }
+        Bucket { rate, burst: nanobits(burst), debt: 0, debt_at: now }
     }
 
     pub(super) fn rate(&self) -> Rate {
@@ -48,10 +51,11 @@ impl Bucket {
         self.rate = rate;
     }
 
-    /// When a packet of this size may go. `None` for never, at this rate.
+    /// When a packet of `size` bytes may go. `None` if at this rate it never may.
     pub(super) fn allows_at(&self, size: usize) -> Option<Instant> {
-        let excess = self.debt.saturating_sub(self.burst.saturating_sub(nanobits(size)));
-        self.since.checked_add(self.time_for(excess)?)
+        let allowed_debt = self.burst.saturating_sub(nanobits(size));
+        let excess = self.debt.saturating_sub(allowed_debt);
+        self.debt_at.checked_add(self.time_to_pay(excess)?)
     }
 
     /// Counts a packet that was `due`, and goes `now`.
@@ -59,20 +63,26 @@ impl Bucket {
     /// Lateness of up to half the packet's own time is made up on the next one, so the rate holds.
     /// Any more is forgone, so a stall is followed by no more than the burst.
     pub(super) fn charge(&mut self, size: usize, due: Instant, now: Instant) {
-        let forgiven = self.time_for(nanobits(size) / 2).unwrap_or_default();
-        self.pay_until(now - (now - due).min(forgiven));
+        let most_made_up = self.time_to_pay(nanobits(size) / 2).unwrap_or_default();
+        let made_up = (now - due).min(most_made_up);
+        self.pay_until(now - made_up);
         if self.rate != Rate::UNLIMITED {
             self.debt += nanobits(size);
         }
     }
 
     fn pay_until(&mut self, time: Instant) {
-        let paid = (time - self.since).as_nanos().saturating_mul(self.rate.0.into());
-        (self.debt, self.since) = (self.debt.saturating_sub(paid), self.since.max(time));
+        let paid = (time - self.debt_at).as_nanos().saturating_mul(self.rate.0.into());
+        self.debt = self.debt.saturating_sub(paid);
+        self.debt_at = self.debt_at.max(time);
     }
 
-    fn time_for(&self, amount: Nanobits) -> Option<Duration> {
-        let nanos = (self.rate.0 > 0).then(|| amount.div_ceil(self.rate.0.into()))?;
+    /// `None` if the rate is zero, or the time is too long to represent.
+    fn time_to_pay(&self, amount: Nanobits) -> Option<Duration> {
+        if self.rate.0 == 0 {
+            return None;
+        }
+        let nanos = amount.div_ceil(self.rate.0.into());
         nanos.try_into().ok().map(Duration::from_nanos)
     }
 }

@@ -1,20 +1,34 @@
-//! A pacer's options.
+//! Making a pacer, and its options.
 
 use std::time::Duration;
 
-use super::{Pacer, Rate, WhenFull};
+use super::bucket::{Bucket, Rate};
+use super::flow::Flow;
+use super::limits::{Limits, WhenFull};
+use super::pacer::Pacer;
 use crate::{Context, Payload, Precision};
 
 /// The options of a [`Pacer`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct PacerBuilder {
-    pub(super) rate: Rate,
-    pub(super) burst: usize,
-    pub(super) queue_limit: usize,
-    pub(super) max_age: Duration,
-    pub(super) when_full: WhenFull,
-    pub(super) precision: Option<Precision>,
+    rate: Rate,
+    burst: usize,
+    queue_limit: usize,
+    max_age: Duration,
+    when_full: WhenFull,
+    precision: Option<Precision>,
+}
+
+impl<P: Payload> Pacer<P> {
+    /// Makes a pacer on this loop with the default options. See [`PacerBuilder::build`].
+    pub fn new(
+        cx: &mut Context,
+        rate: Rate,
+        sink: impl FnMut(&mut Context, P) + 'static,
+    ) -> Pacer<P> {
+        Pacer::builder(rate).build(cx, sink)
+    }
 }
 
 impl Pacer<()> {
@@ -25,8 +39,8 @@ impl Pacer<()> {
             rate,
             burst: 0,
             queue_limit: 4 << 20,
-            max_age: Duration::from_secs(2),
-            when_full: WhenFull::DropNewest,
+            max_age: Duration::MAX,
+            when_full: WhenFull::default(),
             precision: None,
         }
     }
@@ -39,6 +53,9 @@ impl PacerBuilder {
     }
 
     /// Bounds the queue, counting 64 bytes extra for each packet. The default is 4 MiB.
+    ///
+    /// With [`WhenFull::Refuse`], what waits in lower lanes is not counted against a new packet. So
+    /// each lane in use can hold this much.
     pub fn queue_limit(self, bytes: usize) -> PacerBuilder {
         PacerBuilder { queue_limit: bytes, ..self }
     }
@@ -46,12 +63,13 @@ impl PacerBuilder {
     /// Drops a packet that has waited this long, counted from when it was queued, or from its own
     /// send time if it has one. A frame is dropped whole, and only if none of it has been sent.
     ///
-    /// The default is 2 s, which suits live media. For a file, use `Duration::MAX`.
+    /// Set it for live media, where a late packet is of no use. By default packets never expire.
     pub fn max_age(self, max_age: Duration) -> PacerBuilder {
         PacerBuilder { max_age, ..self }
     }
 
-    /// Chooses what is dropped when the queue is full. The default is the new packet.
+    /// Chooses what happens when the queue is full. By default the new packet is refused, and none
+    /// that was accepted is dropped.
     pub fn when_full(self, when_full: WhenFull) -> PacerBuilder {
         PacerBuilder { when_full, ..self }
     }
@@ -74,6 +92,10 @@ impl PacerBuilder {
         cx: &mut Context,
         sink: impl FnMut(&mut Context, P) + 'static,
     ) -> Pacer<P> {
-        Pacer::start(cx, self, sink)
+        let now = cx.now();
+        let bucket = Bucket::new(self.rate, self.burst, now);
+        let limits =
+            Limits { max_cost: self.queue_limit, max_age: self.max_age, when_full: self.when_full };
+        Pacer::start(cx, Flow::new(bucket, limits, now), self.precision, sink)
     }
 }

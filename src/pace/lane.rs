@@ -1,9 +1,9 @@
 //! The frames of one priority, in the order in which they go.
 
 use std::time::Instant;
-use std::{iter, vec};
+use std::vec;
 
-use crate::ITEM_OVERHEAD;
+use super::frame::{Frame, SizedPacket};
 use crate::collections::SortedMap;
 
 /// One of a pacer's lanes, identified by its priority. A packet overtakes all those that wait in
@@ -13,103 +13,117 @@ use crate::collections::SortedMap;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lane(pub i8);
 
-/// Packets that are sent or dropped together, each with its size. A lone packet is a frame too.
-pub(super) struct Frame<P> {
-    first: (P, usize),
-    rest: Box<[(P, usize)]>,
+/// The queue of one lane.
+pub(super) struct LaneQueue<P> {
+    pub(super) lane: Lane,
+    /// The frame that has started to go. It is never dropped.
+    begun: Option<BegunFrame<P>>,
+    /// The frames that have not started.
+    waiting: SortedMap<SendOrder, Frame<P>>,
+    /// What the frames in `waiting` count for against the limit.
+    waiting_cost: usize,
+    last_serial: u64,
 }
 
+struct BegunFrame<P> {
+    ready_at: Instant,
+    /// The packets that have yet to go. There is at least one.
+    rest: vec::IntoIter<SizedPacket<P>>,
+}
+
+/// Frames go in the order of their times, and those with the same time in the order given.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
-    ready: Instant,
+struct SendOrder {
+    ready_at: Instant,
     serial: u64,
 }
 
+/// What decides when a lane's next packet can go.
+#[derive(Clone, Copy)]
+pub(super) struct NextPacket {
+    /// The send time that the user gave its frame, or else when that was queued.
+    pub(super) ready_at: Instant,
+    pub(super) size: usize,
+}
+
+/// An end of a lane's queue.
 #[derive(Clone, Copy)]
 pub(super) enum End {
     Oldest,
     Newest,
 }
 
-pub(super) struct Queue<P> {
-    pub(super) lane: Lane,
-    /// The rest of a frame that has started to go, and when that was ready. It is never dropped.
-    begun: Option<(Instant, vec::IntoIter<(P, usize)>)>,
-    waiting: SortedMap<Place, Frame<P>>,
-    /// What `waiting` counts for against the limit.
-    droppable: usize,
-    pushed: u64,
-}
-
-impl<P> Frame<P> {
-    pub(super) fn of(mut packets: impl Iterator<Item = (P, usize)>) -> Option<Frame<P>> {
-        Some(Frame { first: packets.next()?, rest: packets.collect() })
+impl<P> LaneQueue<P> {
+    pub(super) fn new(lane: Lane) -> LaneQueue<P> {
+        LaneQueue {
+            lane,
+            begun: None,
+            waiting: SortedMap::default(),
+            waiting_cost: 0,
+            last_serial: 0,
+        }
     }
 
-    pub(super) fn len(&self) -> usize {
-        1 + self.rest.len()
+    /// How much room dropping this lane's frames could make.
+    pub(super) fn droppable_cost(&self) -> usize {
+        self.waiting_cost
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.rest.iter().fold(self.first.1, |sum, it| sum.saturating_add(it.1))
+    pub(super) fn push(&mut self, frame: Frame<P>, ready_at: Instant) {
+        self.waiting_cost += frame.cost();
+        self.last_serial += 1;
+        self.waiting.insert(SendOrder { ready_at, serial: self.last_serial }, frame);
     }
 
-    pub(super) fn cost(&self) -> usize {
-        self.size().saturating_add(ITEM_OVERHEAD * self.len())
-    }
-
-    pub(super) fn into_packets(self) -> impl Iterator<Item = P> {
-        iter::once(self.first).chain(self.rest).map(|it| it.0)
-    }
-}
-
-impl<P> Queue<P> {
-    pub(super) fn new(lane: Lane) -> Queue<P> {
-        Queue { lane, begun: None, waiting: SortedMap::default(), droppable: 0, pushed: 0 }
-    }
-
-    pub(super) fn droppable(&self) -> usize {
-        self.droppable
-    }
-
-    pub(super) fn push(&mut self, frame: Frame<P>, ready: Instant) {
-        (self.droppable, self.pushed) = (self.droppable + frame.cost(), self.pushed + 1);
-        self.waiting.insert(Place { ready, serial: self.pushed }, frame);
-    }
-
-    /// When the next packet is ready, and its size.
     #[inline]
-    pub(super) fn front(&self) -> Option<(Instant, usize)> {
+    pub(super) fn next_packet(&self) -> Option<NextPacket> {
         match &self.begun {
-            Some((ready, rest)) => Some((*ready, rest.as_slice().first()?.1)),
-            None => self.waiting.first().map(|(place, frame)| (place.ready, frame.first.1)),
+            Some(begun) => {
+                debug_assert!(
+                    begun.rest.len() > 0,
+                    "a frame that has all gone would block its lane"
+                );
+                let size = begun.rest.as_slice().first()?.size;
+                Some(NextPacket { ready_at: begun.ready_at, size })
+            }
+            None => {
+                let (order, frame) = self.waiting.first()?;
+                Some(NextPacket { ready_at: order.ready_at, size: frame.first_size() })
+            }
         }
     }
 
     /// When the oldest frame that has not begun was ready.
     #[inline]
     pub(super) fn waiting_since(&self) -> Option<Instant> {
-        Some(self.waiting.first()?.0.ready)
+        let (order, _) = self.waiting.first()?;
+        Some(order.ready_at)
     }
 
-    pub(super) fn pop_packet(&mut self) -> Option<(P, usize)> {
-        let packet = match &mut self.begun {
-            Some((_, rest)) => rest.next(),
-            None => {
-                let (ready, frame) = (self.waiting_since()?, self.remove_frame(End::Oldest)?);
-                self.begun = Some((ready, frame.rest.into_iter()));
-                Some(frame.first)
+    pub(super) fn pop_packet(&mut self) -> Option<SizedPacket<P>> {
+        if let Some(begun) = &mut self.begun {
+            let packet = begun.rest.next();
+            if begun.rest.len() == 0 {
+                self.begun = None;
             }
-        };
-        self.begun.take_if(|it| it.1.len() == 0);
-        packet
+            return packet;
+        }
+        let ready_at = self.waiting_since()?;
+        let (first, rest) = self.remove_frame(End::Oldest)?.split_first();
+        if rest.len() > 0 {
+            self.begun = Some(BegunFrame { ready_at, rest });
+        }
+        Some(first)
     }
 
+    /// Removes a frame that has not begun.
     pub(super) fn remove_frame(&mut self, end: End) -> Option<Frame<P>> {
-        let (place, _) = match end {
+        let &(order, _) = match end {
             End::Oldest => self.waiting.first()?,
             End::Newest => self.waiting.last()?,
         };
-        self.waiting.remove(*place).inspect(|frame| self.droppable -= frame.cost())
+        let frame = self.waiting.remove(order)?;
+        self.waiting_cost -= frame.cost();
+        Some(frame)
     }
 }

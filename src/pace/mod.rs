@@ -24,14 +24,22 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+// The logic, which takes the time as an argument and runs none of the user's code.
 mod bucket;
-mod builder;
 mod flow;
+mod frame;
 mod lane;
+mod limits;
+mod report;
+
+// A flow on a loop.
+mod builder;
+mod driver;
 mod pacer;
 
 pub use bucket::Rate;
 pub use builder::PacerBuilder;
-pub use flow::{DropReason, Dropped, PacerStats, WhenFull};
 pub use lane::Lane;
+pub use limits::WhenFull;
 pub use pacer::Pacer;
+pub use report::{DropReason, Dropped, PacerStats};

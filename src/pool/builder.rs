@@ -1,13 +1,16 @@
 //! A pool's options, and the start of its threads.
 
 use std::sync::{Arc, mpsc};
-use std::{io, thread};
+use std::{io, panic, thread};
 
-use super::{Pool, Threads};
-use crate::event_loop::pin_to;
-use crate::hook::Hook;
+use super::Pool;
+use super::host::available_parallelism;
+use super::simulated::{self, SimulatedThreads};
+use super::threads::{LoopThread, Threads};
+use crate::event_loop::layer::pin_to;
 use crate::sys::affinity::{self, Cpu};
-use crate::{Builder, unpinned};
+use crate::util::Hook;
+use crate::{Builder, Handle, unpinned};
 
 /// The options of a [`Pool`], from [`Pool::builder`].
 ///
@@ -28,18 +31,18 @@ pub struct PoolBuilder {
     name: String,
     pinned: bool,
     loop_options: Builder,
-    /// Its panic ends the thread, and goes on where the pool is built or dropped.
-    around: Option<Hook<Around>>,
+    /// A panic in this hook ends its thread, and is resumed where the pool is built or dropped.
+    around: Option<Hook<AroundThread>>,
 }
 
-type Around = dyn Fn(Box<dyn FnOnce() + '_>) + Send + Sync;
+/// The hook of [`PoolBuilder::around_each_thread`]. Its argument runs the thread's loop.
+type AroundThread = dyn Fn(Box<dyn FnOnce() + '_>) + Send + Sync;
 
 impl Default for PoolBuilder {
     fn default() -> PoolBuilder {
-        let name = "punctual".to_owned();
         PoolBuilder {
             size: None,
-            name,
+            name: "punctual".to_owned(),
             pinned: false,
             loop_options: Builder::default(),
             around: None,
@@ -48,7 +51,7 @@ impl Default for PoolBuilder {
 }
 
 impl PoolBuilder {
-    /// Sets the number of loops. The default is the parallelism available to the process.
+    /// Sets the number of loops. The default is [`available_parallelism`].
     pub fn size(self, threads: usize) -> PoolBuilder {
         PoolBuilder { size: Some(threads), ..self }
     }
@@ -114,68 +117,86 @@ impl PoolBuilder {
         if self.name.contains('\0') {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a pool's name has a NUL"));
         }
-        #[cfg(feature = "sim")]
-        if let Some((stage, host)) = crate::hosting::Stage::current() {
-            return self.simulate(&stage, host);
+        match simulated::current() {
+            Some(simulated) => self.build_simulated(&*simulated),
+            None => unpinned(|| self.build_on_threads()),
         }
-        unpinned(|| {
-            let size =
-                self.size.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-            let cpus = if self.pinned { affinity::allowed()? } else { Vec::new() };
-            let (mut threads, mut cpus) = (Threads::new(), cpus.into_iter().cycle());
-            for index in 0..size {
-                self.start(&mut threads, format!("{}-{index}", self.name), cpus.next())?;
-            }
-            Pool::of(threads)
-        })
     }
 
-    #[cfg(feature = "sim")]
-    fn simulate(
-        &self,
-        stage: &crate::hosting::Stage,
-        host: crate::world::HostId,
-    ) -> io::Result<Pool> {
-        /// Not this machine's count, which would make a run differ on another.
-        const CORES: usize = 2;
+    fn build_on_threads(&self) -> io::Result<Pool> {
+        let size = self.loop_count()?;
+        let cpus = if self.pinned { affinity::allowed()? } else { Vec::new() };
+        let mut cpus = cpus.into_iter().cycle();
+        let mut threads = Threads::new();
+        for index in 0..size {
+            self.start_thread(&mut threads, self.loop_name(index), cpus.next())?;
+        }
+        Pool::from_threads(threads)
+    }
+
+    fn build_simulated(&self, simulated: &dyn SimulatedThreads) -> io::Result<Pool> {
         if self.around.is_some() {
-            crate::ambient::refuse_in_simulation("`around_each_thread`")?;
+            crate::platform::refuse_in_simulation("`around_each_thread`")?;
         }
         let mut threads = Threads::new();
-        for index in 0..self.size.unwrap_or(CORES) {
-            let options = self.loop_options.clone().name(format!("{}-{index}", self.name));
-            threads.0.push((stage.add_loop(host, options)?, None));
+        for index in 0..self.loop_count()? {
+            let options = self.loop_options.clone().name(self.loop_name(index));
+            threads.push(LoopThread { handle: simulated.start_loop(options)?, thread: None });
         }
-        Pool::of(threads)
+        Pool::from_threads(threads)
     }
 
-    fn start(&self, threads: &mut Threads, name: String, cpu: Option<Cpu>) -> io::Result<()> {
-        let options = self.loop_options.clone().name(&name);
-        let (ready, started) = mpsc::channel();
-        let run = move || {
-            let mut event_loop = options.build()?;
-            _ = ready.send(event_loop.handle());
-            event_loop.run().inspect_err(|error| {
-                tracing::error!(event_loop = event_loop.handle().name(), %error, "a loop failed");
-            })
-        };
-        let around = self.around.clone();
-        let thread = thread::Builder::new().name(name).spawn(move || {
-            cpu.map_or(Ok(()), pin_to)?;
-            let not_run = "the hook of `around_each_thread` did not call `run`";
-            let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, not_run));
-            match around {
-                Some(around) => around(Box::new(|| result = run())),
-                None => result = run(),
-            }
-            result
-        })?;
-        match started.recv() {
-            Ok(handle) => {
-                threads.0.push((handle, Some(thread)));
-                Ok(())
-            }
-            Err(_) => thread.join().unwrap_or_else(|payload| std::panic::resume_unwind(payload)),
+    fn loop_count(&self) -> io::Result<usize> {
+        match self.size {
+            Some(size) => Ok(size),
+            None => Ok(available_parallelism()?.get()),
         }
     }
+
+    fn loop_name(&self, index: usize) -> String {
+        format!("{}-{index}", self.name)
+    }
+
+    /// Starts one thread, waits until it has made its loop, and adds it to `threads`.
+    fn start_thread(
+        &self,
+        threads: &mut Threads,
+        name: String,
+        cpu: Option<Cpu>,
+    ) -> io::Result<()> {
+        let options = self.loop_options.clone().name(&name);
+        let around = self.around.clone();
+        let (handle_sender, handle_receiver) = mpsc::channel();
+        let run = move || run_loop(options, &handle_sender);
+        let thread = thread::Builder::new().name(name).spawn(move || {
+            if let Some(cpu) = cpu {
+                pin_to(cpu)?;
+            }
+            let Some(around) = around else { return run() };
+            let not_run = "the hook of `around_each_thread` did not call `run`";
+            let mut result = Err(io::Error::new(io::ErrorKind::InvalidInput, not_run));
+            around(Box::new(|| result = run()));
+            result
+        })?;
+        match handle_receiver.recv() {
+            Ok(handle) => {
+                threads.push(LoopThread { handle, thread: Some(thread) });
+                Ok(())
+            }
+            // The thread has dropped the sender without making a loop. Its result says why.
+            Err(_) => thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload)),
+        }
+    }
+}
+
+/// Makes a loop on this thread, sends its handle to the pool's builder, and runs it until it is
+/// stopped.
+fn run_loop(options: Builder, handle_sender: &mpsc::Sender<Handle>) -> io::Result<()> {
+    let mut event_loop = options.build()?;
+    _ = handle_sender.send(event_loop.handle());
+    let result = event_loop.run();
+    if let Err(error) = &result {
+        tracing::error!(event_loop = event_loop.handle().name(), %error, "a loop failed");
+    }
+    result
 }

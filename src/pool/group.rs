@@ -2,9 +2,11 @@
 
 use std::io;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use super::placement::{Candidate, Placement};
-use crate::{Handle, ambient, lock};
+use crate::Handle;
+use crate::util::lock;
 
 /// A set of loops to spread work over.
 ///
@@ -47,7 +49,7 @@ impl LoopGroup {
         if handles.is_empty() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "at least one loop is needed"));
         }
-        Ok(LoopGroup::of(handles))
+        Ok(LoopGroup::from_handles(handles))
     }
 
     /// Every loop of the group.
@@ -61,21 +63,32 @@ impl LoopGroup {
     /// avoided, and one that is stopped is picked only if all are.
     pub fn pick(&self) -> &Handle {
         let candidates = self.handles.iter().map(|handle| {
-            let candidate = || Candidate { load: handle.load(), busy_for: handle.busy_for() };
-            (!handle.is_stopped()).then(candidate)
+            if handle.is_stopped() {
+                return None;
+            }
+            Some(Candidate { load: handle.load(), busy_for: handle.busy_for() })
         });
-        &self.handles[lock(&self.placement).pick(candidates, ambient::now())]
+        let index = lock(&self.placement).pick(candidates, load_time(&self.handles));
+        &self.handles[index]
     }
 
-    fn of(handles: Arc<[Handle]>) -> LoopGroup {
-        let placement = Placement::new(handles.len(), ambient::now());
+    fn from_handles(handles: Arc<[Handle]>) -> LoopGroup {
+        debug_assert!(!handles.is_empty(), "a group always has a loop to pick");
+        let placement = Placement::new(handles.len(), load_time(&handles));
         LoopGroup { handles, placement: Arc::new(Mutex::new(placement)) }
     }
 }
 
+/// Reads the clock by which these loops' loads are measured. That is a simulation's if they are
+/// simulated, whoever asks.
+fn load_time(handles: &[Handle]) -> Instant {
+    let first = &handles[0];
+    first.instant_of(first.real_time())
+}
+
 impl From<Handle> for LoopGroup {
     fn from(handle: Handle) -> LoopGroup {
-        LoopGroup::of(Arc::new([handle]))
+        LoopGroup::from_handles(Arc::new([handle]))
     }
 }
 

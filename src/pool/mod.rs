@@ -1,19 +1,26 @@
-//! Loops on threads of their own. Outside a simulation, this uses only the core's public API.
+//! Loops on threads of their own, choosing among loops, and threads for blocking work.
+//!
+//! A pool runs its loops through the core's public API alone. In a simulation it starts no threads,
+//! and hands its loops and jobs to what `simulated` describes.
 
 mod blocking;
 mod builder;
 mod group;
+mod host;
 mod placement;
+pub(crate) mod simulated;
+mod threads;
+mod workers;
 
-use std::thread::{self, JoinHandle};
-use std::{io, panic};
+use std::io;
 
 pub use blocking::BlockingPool;
 pub use builder::PoolBuilder;
 pub use group::LoopGroup;
+pub use host::{HostLocal, available_parallelism};
+use threads::Threads;
 
 use crate::Handle;
-use crate::sys::Process;
 
 /// Event loops, each on its own thread.
 ///
@@ -22,7 +29,8 @@ use crate::sys::Process;
 /// gives all. Work stays on the loop that it was given to; nothing is stolen.
 ///
 /// Dropping the pool stops the loops and joins their threads. Each first runs the tasks that it had
-/// accepted, and its shutdown hooks. So keep the pool for as long as its servers should run.
+/// accepted and its shutdown hooks, and [drains](crate::Builder::drain_timeout) its output, side by
+/// side with the others. So keep the pool for as long as its servers should run.
 ///
 /// # Examples
 ///
@@ -37,11 +45,6 @@ pub struct Pool {
     group: LoopGroup,
     threads: Threads,
 }
-
-/// Stops and joins its threads when dropped, as it is if a later one fails to start.
-/// A simulated loop has no thread.
-#[derive(Debug)]
-struct Threads(Vec<(Handle, Option<JoinHandle<io::Result<()>>>)>, Process);
 
 impl Pool {
     /// Starts `threads` loops with the default options.
@@ -83,8 +86,8 @@ impl Pool {
         self.threads.stop_and_join()
     }
 
-    fn of(threads: Threads) -> io::Result<Pool> {
-        let group = LoopGroup::new(threads.0.iter().map(|(handle, _)| handle.clone()))?;
+    fn from_threads(threads: Threads) -> io::Result<Pool> {
+        let group = LoopGroup::new(threads.handles().cloned())?;
         Ok(Pool { group, threads })
     }
 }
@@ -92,39 +95,5 @@ impl Pool {
 impl From<&Pool> for LoopGroup {
     fn from(pool: &Pool) -> LoopGroup {
         pool.group.clone()
-    }
-}
-
-impl Threads {
-    fn new() -> Threads {
-        Threads(Vec::new(), Process::current())
-    }
-
-    fn stop_and_join(&mut self) -> io::Result<()> {
-        if !self.1.is_current() {
-            // A forked child has none of the threads, and would wait for them for ever.
-            std::mem::forget(std::mem::take(&mut self.0));
-        }
-        self.0.iter().for_each(|(handle, _)| handle.stop());
-        #[cfg(feature = "sim")]
-        if let Some((stage, _)) = crate::hosting::Stage::current() {
-            self.0.iter().for_each(|(handle, _)| stage.end_loop(handle));
-        }
-        let this_thread = thread::current().id();
-        let others =
-            self.0.drain(..).filter_map(|it| it.1).filter(|it| it.thread().id() != this_thread);
-        let ends: Vec<_> = others.map(JoinHandle::join).collect();
-        match ends.into_iter().collect::<thread::Result<Vec<_>>>() {
-            Ok(results) => results.into_iter().collect(),
-            Err(_) if thread::panicking() => Ok(()),
-            Err(payload) => panic::resume_unwind(payload),
-        }
-    }
-}
-
-impl Drop for Threads {
-    fn drop(&mut self) {
-        // Each thread has reported its own error.
-        _ = self.stop_and_join();
     }
 }

@@ -2,24 +2,32 @@
 
 use std::time::{Duration, Instant};
 
-/// A pick is taken to use this much of a loop's spare capacity, until its load shows the truth.
+/// The share of a loop's spare capacity that one pick is assumed to use, until the loop's load
+/// shows the true cost.
 const PICK_COST: f64 = 0.02;
-/// Picks fade by half in this time, about as fast as load takes them in.
+/// The count of recent picks halves in this time, which is about as fast as their work shows in the
+/// load.
 const HALF_LIFE: Duration = Duration::from_millis(250);
 /// A loop that has not waited for this long has nothing to spare, whatever its load says so far.
-const STUCK: Duration = Duration::from_millis(50);
-/// Above zero, so that loops which are all full still share the work.
+const STUCK_TIME: Duration = Duration::from_millis(50);
+/// The spare capacity of a full loop. It is above zero, so that loops which are all full share the
+/// work.
 const LEAST_SPARE: f64 = 0.01;
 
+/// Remembers recent picks, so that a burst of work is spread before it shows in any loop's load.
 #[derive(Debug)]
 pub(super) struct Placement {
+    /// For each loop, a count of its picks that decays with time.
     recent_picks: Vec<f64>,
     last_pick: Instant,
 }
 
+/// A running loop, as it is at the time of a pick.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Candidate {
+    /// The share of its time that the loop is busy, from 0 to 1.
     pub(super) load: f64,
+    /// How long ago the loop last waited.
     pub(super) busy_for: Duration,
 }
 
@@ -28,28 +36,37 @@ impl Placement {
         Placement { recent_picks: vec![0.0; loops], last_pick: now }
     }
 
-    /// Returns an index into `loops`, in which a closed loop is `None`.
+    /// Returns the index of the best of `loops`, or the first of several that are equal. A stopped
+    /// loop is `None`, and is picked only if all are.
     pub(super) fn pick(
         &mut self,
         loops: impl Iterator<Item = Option<Candidate>>,
         now: Instant,
     ) -> usize {
-        let fade = (-(now - self.last_pick).div_duration_f64(HALF_LIFE)).exp2();
-        self.recent_picks.iter_mut().for_each(|picks| *picks *= fade);
+        let decay = (-(now - self.last_pick).div_duration_f64(HALF_LIFE)).exp2();
+        for picks in &mut self.recent_picks {
+            *picks *= decay;
+        }
         self.last_pick = now;
 
-        let costs = loops.zip(&self.recent_picks).map(|(candidate, picks)| {
-            candidate.map_or(f64::INFINITY, |it| (1.0 + picks * PICK_COST) / it.spare())
-        });
-        let best = costs.enumerate().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |best| best.0);
+        let mut best = 0;
+        let mut lowest_cost = f64::INFINITY;
+        for (index, (candidate, picks)) in loops.zip(&self.recent_picks).enumerate() {
+            let Some(candidate) = candidate else { continue };
+            let cost = (1.0 + picks * PICK_COST) / candidate.spare_capacity();
+            if cost < lowest_cost {
+                best = index;
+                lowest_cost = cost;
+            }
+        }
         self.recent_picks[best] += 1.0;
         best
     }
 }
 
 impl Candidate {
-    fn spare(self) -> f64 {
-        if self.busy_for >= STUCK { LEAST_SPARE } else { (1.0 - self.load).max(LEAST_SPARE) }
+    fn spare_capacity(self) -> f64 {
+        if self.busy_for >= STUCK_TIME { LEAST_SPARE } else { (1.0 - self.load).max(LEAST_SPARE) }
     }
 }
 
@@ -61,12 +78,14 @@ mod tests {
         Some(Candidate { load, busy_for: Duration::ZERO })
     }
 
+    /// How many of `picks` picks, made `gap_ms` apart, go to each loop.
     fn spread<const N: usize>(loops: [Option<Candidate>; N], picks: u32, gap_ms: u64) -> [u32; N] {
         let start = Instant::now();
-        let (mut placement, mut counts) = (Placement::new(N, start), [0; N]);
-        for i in 0..picks {
-            counts[placement.pick(loops.into_iter(), start + Duration::from_millis(gap_ms) * i)] +=
-                1;
+        let mut placement = Placement::new(N, start);
+        let mut counts = [0; N];
+        for pick in 0..picks {
+            let now = start + Duration::from_millis(gap_ms) * pick;
+            counts[placement.pick(loops.into_iter(), now)] += 1;
         }
         counts
     }

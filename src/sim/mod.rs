@@ -33,13 +33,23 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+// The public API. It drives `scheduler`, which drives `network`.
 mod faults;
 mod host;
+mod host_builder;
+mod inspecting;
+mod running;
 mod seeds;
 mod simulation;
 
-pub use host::HostBuilder;
-pub use seeds::for_seeds;
-pub use simulation::{Host, Simulation, note};
+// The stand-ins for threads and for the kernel, and the queue that both use.
+mod network;
+mod scheduler;
+mod time_queue;
 
-pub use crate::world::Link;
+pub use host::Host;
+pub use host_builder::HostBuilder;
+pub use inspecting::note;
+pub use network::Link;
+pub use seeds::for_seeds;
+pub use simulation::Simulation;

@@ -3,7 +3,8 @@
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 
-use super::Simulation;
+use super::simulation::Simulation;
+use crate::util::panic_message;
 
 /// How many of the trace's lines a failure shows.
 const LAST_EVENTS: usize = 40;
@@ -30,15 +31,19 @@ pub fn for_seeds(
 ) {
     for seed in seeds {
         let mut simulation = Simulation::new(seed);
-        let why = match panic::catch_unwind(AssertUnwindSafe(|| {
-            test(&mut simulation).map(|()| simulation.end())
-        })) {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| -> io::Result<()> {
+            test(&mut simulation)?;
+            // A panic in a shutdown hook or a destructor fails the test too.
+            simulation.shut_down_hosts();
+            Ok(())
+        }));
+        let why = match outcome {
             Ok(Ok(())) => continue,
             Ok(Err(error)) => error.to_string(),
-            Err(payload) => crate::panic_message(&*payload).unwrap_or("it panicked").to_owned(),
+            Err(payload) => panic_message(&*payload).unwrap_or("it panicked").to_owned(),
         };
         let why = why.trim_start_matches(&format!("seed {seed}, "));
-        let events = simulation.stage.world.state().trace_lines(LAST_EVENTS);
+        let events = simulation.kernel().trace_lines(LAST_EVENTS);
         panic!("the simulation failed with seed {seed}: {why}\n{events}");
     }
 }

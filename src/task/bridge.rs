@@ -19,6 +19,7 @@ pub struct Call<R>(Result<oneshot::Receiver<R>, Closed>);
 #[must_use = "dropping it cancels it"]
 pub struct RemoteSleep {
     fired: oneshot::Receiver<()>,
+    /// `None` if the loop refused the timer.
     timer: Option<RemoteTimer>,
 }
 
@@ -31,40 +32,49 @@ impl Handle {
         f: impl FnOnce(&mut Context) -> R + Send + 'static,
     ) -> Call<R> {
         let (sender, receiver) = oneshot::channel();
-        Call(self.post(move |cx| _ = sender.send(cx.call(f))).map(|()| receiver))
+        let posted = self.post(move |cx| _ = sender.send(cx.call(f)));
+        Call(posted.map(|()| receiver))
     }
 
     /// A sleep for any runtime, timed by this loop with its default precision. The delay counts
     /// from this call.
     pub fn sleep(&self, delay: Duration) -> RemoteSleep {
-        let (sender, fired) = oneshot::channel();
-        RemoteSleep { fired, timer: self.run_after(delay, move |_| _ = sender.send(())).ok() }
+        RemoteSleep::new(|sender| self.run_after(delay, notify(sender)))
     }
 
     /// Like [`sleep`](Self::sleep), until `when`.
     pub fn sleep_until(&self, when: Instant) -> RemoteSleep {
-        let (sender, fired) = oneshot::channel();
-        RemoteSleep { fired, timer: self.run_at(when, move |_| _ = sender.send(())).ok() }
+        RemoteSleep::new(|sender| self.run_at(when, notify(sender)))
     }
 
     /// Like [`sleep`](Self::sleep), until a [time of day](Context::run_at_system_time).
     pub fn sleep_until_system_time(&self, when: SystemTime) -> RemoteSleep {
-        let (sender, fired) = oneshot::channel();
-        RemoteSleep {
-            fired,
-            timer: self.run_at_system_time(when, move |_| _ = sender.send(())).ok(),
-        }
+        RemoteSleep::new(|sender| self.run_at_system_time(when, notify(sender)))
     }
+}
+
+impl RemoteSleep {
+    /// `set_timer` sets a timer that uses the sender. If the loop refuses, dropping the sender ends the sleep.
+    fn new(
+        set_timer: impl FnOnce(oneshot::Sender<()>) -> Result<RemoteTimer, Closed>,
+    ) -> RemoteSleep {
+        let (sender, fired) = oneshot::channel();
+        RemoteSleep { fired, timer: set_timer(sender).ok() }
+    }
+}
+
+/// The callback of a [`RemoteSleep`]'s timer.
+fn notify(sender: oneshot::Sender<()>) -> impl FnOnce(&mut Context) + Send + 'static {
+    move |_| _ = sender.send(())
 }
 
 impl<R> Future for Call<R> {
     type Output = Result<R, CallError>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let receiver = self.0.as_mut().map_err(|closed| *closed)?;
         // An accepted task always runs, so only a panic drops the sender unused.
-        Pin::new(self.0.as_mut().map_err(|closed| *closed)?)
-            .poll(task)
-            .map_err(|_| CallError::Panicked)
+        Pin::new(receiver).poll(task).map_err(|_| CallError::Panicked)
     }
 }
 
@@ -78,6 +88,8 @@ impl Future for RemoteSleep {
 
 impl Drop for RemoteSleep {
     fn drop(&mut self) {
-        self.timer.take().map(|timer| timer.cancel());
+        if let Some(timer) = self.timer.take() {
+            timer.cancel();
+        }
     }
 }

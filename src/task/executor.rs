@@ -6,38 +6,38 @@
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;
 use std::pin::Pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::task::{Wake, Waker};
 
-use super::scope;
+use super::{budget, scope};
 use crate::collections::{Deque, Slab};
-use crate::{Context, Handle, LocalHandle};
+use crate::event_loop::layer::LayerState;
+use crate::{Context, Handle, LocalHandle, PanicEnds};
 
-/// Tasks that wake each other for ever must not hold up a loop's shutdown. They get this many polls.
-const LAST_POLLS: usize = 8_192;
-
-/// What a timer or a watch polls as, so that the tasks it wakes join the chain.
-const NO_TASK: u32 = u32::MAX;
+/// How many polls the run queue gets once its loop is shutting down. Tasks that wake each other for ever
+/// must not hold that up.
+const POLLS_AFTER_CLOSE: usize = 8_192;
 
 thread_local! {
-    /// Those of the loops on this thread: nearly always one.
+    /// The executors of the loops on this thread. There is nearly always one.
     static EXECUTORS: RefCell<Vec<Rc<Executor>>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) type BoxedFuture = Pin<Box<dyn Future<Output = ()>>>;
 
-/// The part of a task that any thread can reach.
+/// The part of a task that any thread can reach. It is the task's waker.
 pub(super) struct Header {
     home: Handle,
-    /// Gives the type of the user's future.
+    /// Returns the name of the user's future's type, for diagnostics.
     name: fn() -> &'static str,
+    /// The task's place in `Executor::tasks`.
     index: AtomicU32,
-    /// It is waiting to be polled, or never will be again.
-    scheduled: AtomicBool,
-    aborted: AtomicBool,
+    /// A wake has nothing to do: the task is waiting to be polled already, or has finished.
+    is_scheduled: AtomicBool,
+    is_aborted: AtomicBool,
 }
 
 struct Task {
@@ -49,42 +49,72 @@ struct Task {
 struct Executor {
     home: Handle,
     local: LocalHandle,
-    /// `None` while it is polled.
+    /// A task's entry is `None` while the task is being polled.
     tasks: RefCell<Slab<Option<Task>>>,
-    polling: Cell<Option<u32>>,
-    /// Tasks that another has woken. They are polled straight after it, one a step.
-    chain: RefCell<Deque<u32>>,
-    is_chaining: Cell<bool>,
+    running: Cell<Running>,
+    /// Tasks that were woken by another task, or by `wake_now`. They are polled straight after whatever
+    /// woke them, one in each step.
+    run_queue: RefCell<Deque<u32>>,
+    /// `run_in_steps` is working through the run queue.
+    is_running_queue: Cell<bool>,
+}
+
+/// What the loop is running. This decides when a task that is woken on the loop's thread is polled.
+#[derive(Clone, Copy)]
+enum Running {
+    /// An ordinary callback, or nothing.
+    Other,
+    /// The closure that was given to `wake_now`.
+    WakeNow,
+    /// The task with this index.
+    Task(u32),
 }
 
 impl Header {
+    /// `F` is the user's future, which gives the task its name.
     pub(super) fn new<F>(home: Handle) -> Arc<Header> {
         Arc::new(Header {
             home,
             name: std::any::type_name::<F>,
-            index: 0.into(),
-            scheduled: true.into(),
-            aborted: false.into(),
+            index: AtomicU32::new(0),
+            // `start` schedules the first poll. A wake before that would not know the index.
+            is_scheduled: AtomicBool::new(true),
+            is_aborted: AtomicBool::new(false),
         })
     }
 
     pub(super) fn abort(self: &Arc<Self>) {
-        self.aborted.store(true, Relaxed);
+        self.is_aborted.store(true, Relaxed);
         self.wake_by_ref();
     }
 
     pub(super) fn is_aborted(&self) -> bool {
-        self.aborted.load(Relaxed)
+        self.is_aborted.load(Relaxed)
     }
 
-    /// Adds its future to the loop, to be polled soon.
+    /// Adds the task to its loop, which polls it soon.
     pub(super) fn start(self: Arc<Self>, cx: &mut Context, future: BoxedFuture) {
+        debug_assert!(self.home == cx.handle(), "a task must start on the loop that it wakes");
         let executor = Executor::of(cx);
         let index = executor.tasks.borrow_mut().insert(None);
         self.index.store(index, Relaxed);
         let task = Task { future, waker: Arc::clone(&self).into(), header: self };
         executor.tasks.borrow_mut()[index] = Some(task);
         executor.schedule(index);
+    }
+
+    /// Schedules the task if its loop is on this thread. Returns whether it is.
+    #[inline]
+    fn schedule_on_this_thread(&self, index: u32) -> bool {
+        let found = EXECUTORS.try_with(|executors| {
+            let executors = executors.borrow();
+            let Some(executor) = executors.iter().find(|it| it.home == self.home) else {
+                return false;
+            };
+            executor.schedule(index);
+            true
+        });
+        found.unwrap_or(false)
     }
 }
 
@@ -94,96 +124,138 @@ impl Wake for Header {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if self.scheduled.swap(true, AcqRel) {
+        if self.is_scheduled.swap(true, AcqRel) {
             return;
         }
         let index = self.index.load(Relaxed);
-        let schedule_here = |all: &RefCell<Vec<Rc<Executor>>>| {
-            all.borrow().iter().find(|it| it.home == self.home).map(|it| it.schedule(index))
-        };
-        if EXECUTORS.try_with(schedule_here).ok().flatten().is_none() {
+        if !self.schedule_on_this_thread(index) {
             // A loop that refuses is dropping its futures.
             _ = self.home.post(move |cx| Executor::of(cx).run(cx, index));
         }
     }
 }
 
-/// Calls `wake`, from a timer or a watch, and polls the tasks of this loop that it wakes at once.
-/// So they are no later than a callback.
+/// Calls `wake`, and then at once polls the tasks of this loop that it has woken. Timers and watches wake
+/// tasks through this, so that a task runs no later than a callback would.
 #[inline]
 pub(super) fn wake_now(cx: &mut Context, wake: impl FnOnce(&mut Context)) {
-    let Some(executor) = cx.storage().get::<Executor>() else { return wake(cx) };
-    // What is in the chain already can wait: the first of these must not.
-    let earlier = executor.is_chaining.get().then(|| executor.chain.take());
-    executor.polling.set(Some(NO_TASK));
+    let Some(executor) = cx.existing_layer::<Executor>() else {
+        wake(cx);
+        return;
+    };
+    // The first task that `wake` wakes must not wait behind the run queue, so the queue is set aside.
+    let set_aside =
+        if executor.is_running_queue.get() { Some(executor.run_queue.take()) } else { None };
+    executor.running.set(Running::WakeNow);
     cx.contain(wake);
-    executor.polling.set(None);
-    let first = executor.chain.borrow_mut().pop_front();
-    if let Some(earlier) = earlier {
-        let mut woken = executor.chain.replace(earlier);
-        executor.chain.borrow_mut().append(&mut woken);
+    executor.running.set(Running::Other);
+    let first = executor.run_queue.borrow_mut().pop_front();
+    if let Some(set_aside) = set_aside {
+        let mut woken = executor.run_queue.replace(set_aside);
+        executor.run_queue.borrow_mut().append(&mut woken);
     }
-    first.inspect(|&index| executor.run(cx, index));
+    if let Some(index) = first {
+        executor.run(cx, index);
+    }
+}
+
+/// Lends the loop, and a fresh budget, to whatever `f` polls or drops.
+#[inline]
+fn enter_task<R>(cx: &mut Context, f: impl FnOnce() -> R) -> R {
+    budget::with_fresh_budget(|| scope::lend(cx, f))
+}
+
+impl LayerState for Executor {
+    fn new(cx: &mut Context, _: &Weak<Executor>) -> Executor {
+        Executor {
+            home: cx.handle(),
+            local: cx.local_handle(),
+            tasks: RefCell::default(),
+            running: Cell::new(Running::Other),
+            run_queue: RefCell::default(),
+            is_running_queue: Cell::new(false),
+        }
+    }
+
+    fn on_shutdown(self: Rc<Self>, cx: &mut Context) {
+        self.end(cx);
+    }
+
+    fn on_abandon(self: Rc<Self>, cx: &mut Context) {
+        self.end(cx);
+    }
 }
 
 impl Executor {
+    /// This loop's executor. Use this instead of `cx.layer`, which would not list a new one in `EXECUTORS`.
     fn of(cx: &mut Context) -> Rc<Executor> {
-        cx.storage().get().unwrap_or_else(|| {
-            let (home, local) = (cx.handle(), cx.local_handle());
-            let (tasks, polling, chain, is_chaining) = Default::default();
-            let executor = Executor { home, local, tasks, polling, chain, is_chaining };
-            let executor = cx.storage().get_or_insert_with(|| executor);
-            // Without this, its wakers only take the slower way.
-            _ = EXECUTORS.try_with(|all| all.borrow_mut().push(Rc::clone(&executor)));
-            cx.on_end(Executor::drop_all);
-            executor
-        })
+        if let Some(executor) = cx.existing_layer() {
+            return executor;
+        }
+        let executor = cx.layer::<Executor>();
+        // This fails while the thread is ending. Wakers then post to the loop, which is only slower.
+        _ = EXECUTORS.try_with(|executors| executors.borrow_mut().push(Rc::clone(&executor)));
+        executor
     }
 
+    /// Arranges for a task to be polled.
     #[inline]
     fn schedule(self: &Rc<Self>, index: u32) {
-        let run = || {
+        let run_later = || {
             let executor = Rc::clone(self);
             move |cx: &mut Context| executor.run(cx, index)
         };
-        match self.polling.get() {
-            Some(polling) if polling != index => self.chain.borrow_mut().push_back(index),
-            // A task that wakes itself is giving way.
-            Some(_) => self.local.defer_a_turn(run()),
+        match self.running.get() {
+            // A task that wakes itself is yielding.
+            Running::Task(running) if running == index => self.local.defer_a_turn(run_later()),
+            Running::Task(_) | Running::WakeNow => self.run_queue.borrow_mut().push_back(index),
             // An error means that the loop is gone, and the task with it.
-            None => _ = self.local.defer(run()),
+            Running::Other => _ = self.local.defer(run_later()),
         }
     }
 
+    /// Polls a task now, and then the run queue in steps.
     fn run(self: &Rc<Self>, cx: &mut Context, index: u32) {
         self.poll(cx, index);
-        if self.chain.borrow().is_empty() || self.is_chaining.replace(true) {
+        if self.run_queue.borrow().is_empty() || self.is_running_queue.get() {
             return;
         }
-        let (executor, mut last_polls) = (Rc::clone(self), 0..LAST_POLLS);
+        self.is_running_queue.set(true);
+        let executor = Rc::clone(self);
+        let mut polls_after_close = 0;
         cx.run_in_steps(move |cx| {
-            let next = executor.chain.borrow_mut().pop_front();
-            next.inspect(|&index| executor.poll(cx, index));
-            let is_cut_off = executor.home.is_closed() && last_polls.next().is_none();
-            if executor.chain.borrow().is_empty() || is_cut_off {
-                executor.is_chaining.set(false);
+            let next = executor.run_queue.borrow_mut().pop_front();
+            if let Some(index) = next {
+                executor.poll(cx, index);
+            }
+            let mut is_cut_off = false;
+            if executor.home.is_closed() {
+                polls_after_close += 1;
+                is_cut_off = polls_after_close > POLLS_AFTER_CLOSE;
+            }
+            if executor.run_queue.borrow().is_empty() || is_cut_off {
+                executor.is_running_queue.set(false);
                 return ControlFlow::Break(());
             }
             ControlFlow::Continue(())
         });
     }
 
-    /// A stale index may name a newer task, which is then merely polled once more than need be.
+    /// Polls a task once, and drops it if it has finished or been aborted.
+    ///
+    /// `index` may be stale. If it now names a newer task, that task gets a needless but harmless poll.
     fn poll(&self, cx: &mut Context, index: u32) {
         let Some(mut task) = self.tasks.borrow_mut().get_mut(index).and_then(Option::take) else {
             return;
         };
-        // A swap, so that this poll sees all that was done before any wake that it answers.
-        task.header.scheduled.swap(false, AcqRel);
-        self.polling.set(Some(index));
-        let pending = cx.run_named(task.header.name, |cx| {
-            cx.contain(|cx| {
-                scope::lend(cx, || {
+        // This is a swap, so that the poll sees all that was done before any wake that it answers.
+        task.header.is_scheduled.swap(false, AcqRel);
+        self.running.set(Running::Task(index));
+        let name = task.header.name;
+        // The task moves into the closure, so that a panic in its destructor is contained too.
+        let still_pending = cx.run_named(name, |cx| {
+            cx.contain_as(PanicEnds::Future, name, |cx| {
+                enter_task(cx, || {
                     let context = &mut std::task::Context::from_waker(&task.waker);
                     if !task.header.is_aborted() && task.future.as_mut().poll(context).is_pending()
                     {
@@ -194,31 +266,36 @@ impl Executor {
                 })
             })
         });
-        self.polling.set(None);
-        match pending.flatten() {
+        self.running.set(Running::Other);
+        match still_pending.flatten() {
             Some(task) => self.tasks.borrow_mut()[index] = Some(task),
             None => _ = self.tasks.borrow_mut().remove(index),
         }
     }
 
-    fn drop_all(cx: &mut Context) {
-        let executor = Executor::of(cx);
-        // A destructor may spawn.
-        while executor.tasks.borrow().len() > 0 {
-            let mut tasks = executor.tasks.take();
-            let indexes: Vec<_> = tasks.iter().map(|it| it.0).collect();
-            for task in indexes.into_iter().filter_map(|index| tasks.remove(index)?) {
-                cx.contain(|cx| scope::lend(cx, || task.finish()));
+    /// Drops every task, and takes the executor off its loop.
+    fn end(&self, cx: &mut Context) {
+        // A destructor may spawn another task.
+        while self.tasks.borrow().len() > 0 {
+            let mut tasks = self.tasks.take();
+            let indexes: Vec<u32> = tasks.iter().map(|(index, _)| index).collect();
+            for index in indexes {
+                if let Some(task) = tasks.remove(index).flatten() {
+                    cx.contain(|cx| enter_task(cx, || task.finish()));
+                }
             }
         }
-        _ = EXECUTORS.try_with(|all| all.borrow_mut().retain(|it| it.home != executor.home));
-        // A future spawned by a later hook then gets a new executor, with a hook of its own.
-        cx.storage().remove::<Executor>();
+        _ = EXECUTORS.try_with(|executors| {
+            executors.borrow_mut().retain(|executor| executor.home != self.home);
+        });
+        // A future that a later shutdown hook spawns then gets a new executor, which is ended in its turn.
+        cx.remove_layer::<Executor>();
     }
 }
 
 impl Task {
+    /// Makes later wakes do nothing, and drops the future.
     fn finish(self) {
-        self.header.scheduled.store(true, Relaxed);
+        self.header.is_scheduled.store(true, Relaxed);
     }
 }

@@ -5,12 +5,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use super::sleep::Deadline;
-use super::{Sleep, sleep, sleep_until};
-use crate::timer::Grid;
-use crate::{MissedTicks, Precision};
+use super::sleep::{Deadline, Expiry, Sleep, sleep, sleep_until};
+use crate::timer::TickSchedule;
+use crate::{MissedTicks, Period, Precision};
 
-/// Ticks on a grid, as a periodic timer does. A tick is missed if it is awaited a period late.
+/// Ticks on a schedule, as a periodic timer does. A tick is missed if it is awaited a period late.
 ///
 /// Make one with [`interval`] or [`interval_at`]. It is also a `Stream` of its ticks, which never ends.
 ///
@@ -30,9 +29,9 @@ use crate::{MissedTicks, Precision};
 #[derive(Debug)]
 #[must_use = "it does nothing unless `tick` is awaited"]
 pub struct Interval {
-    grid: Grid,
+    schedule: TickSchedule,
     next: Sleep,
-    /// With a zero period, the task has given way since the last tick.
+    /// The task has yielded since the last tick. With a zero period, it must do so before each.
     has_yielded: bool,
 }
 
@@ -44,20 +43,23 @@ pub struct IntervalTick {
     pub due: Instant,
     /// How many ticks were skipped since the one before.
     pub missed: u64,
+    /// How long after it came due it was taken, as for [`Tick::late`](crate::Tick::late).
+    pub late: Duration,
 }
 
-/// Ticks every `period`, starting one period from now. A zero period means once a turn.
-pub fn interval(period: Duration) -> Interval {
-    Interval {
-        grid: Grid { period, on_missed: MissedTicks::default() },
-        next: sleep(period),
-        has_yielded: false,
-    }
+/// Ticks every `period`, starting one period from now.
+///
+/// The period is a `Duration`, or a [`Period`] for an exact ratio. A zero period means once a turn.
+pub fn interval(period: impl Into<Period>) -> Interval {
+    let mut schedule = TickSchedule::new(period.into(), MissedTicks::default());
+    let next = sleep(schedule.restart_from_now());
+    Interval { schedule, next, has_yielded: false }
 }
 
 /// Ticks at `start`, and then every `period`.
-pub fn interval_at(start: Instant, period: Duration) -> Interval {
-    Interval { next: sleep_until(start), ..interval(period) }
+pub fn interval_at(start: Instant, period: impl Into<Period>) -> Interval {
+    let schedule = TickSchedule::new(period.into(), MissedTicks::default());
+    Interval { schedule, next: sleep_until(start), has_yielded: false }
 }
 
 impl Interval {
@@ -68,7 +70,7 @@ impl Interval {
 
     /// Chooses what happens after a stall.
     pub fn on_missed(mut self, rule: MissedTicks) -> Interval {
-        self.grid.on_missed = rule;
+        self.schedule.on_missed = rule;
         self
     }
 
@@ -79,24 +81,27 @@ impl Interval {
 
     /// Restarts the schedule, with the next tick one period from now.
     pub fn reset(&mut self) {
-        self.next.reset_after(self.grid.period);
+        self.next.reset_after(self.schedule.restart_from_now());
     }
 
     /// Restarts the schedule, with the next tick at `when`.
     pub fn reset_at(&mut self, when: Instant) {
+        self.schedule.restart();
         self.next.reset(when);
     }
 
     fn poll_tick(&mut self, task: &mut Context<'_>) -> Poll<IntervalTick> {
-        if self.grid.period.is_zero() && !std::mem::replace(&mut self.has_yielded, true) {
+        if self.schedule.period.is_zero() && !self.has_yielded {
+            self.has_yielded = true;
             task.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let (start, now) = ready!(self.next.poll_budgeted(task));
-        let tick = self.grid.late_by(now - start);
-        self.next.set(Deadline::after(start, tick.next));
+        let Expiry { due: start, now } = ready!(self.next.poll_budgeted(task));
+        let late = now - start;
+        let tick = self.schedule.advance(late);
+        self.next.set_deadline(Deadline::after(start, tick.next));
         self.has_yielded = false;
-        Poll::Ready(IntervalTick { due: start + tick.due, missed: tick.missed })
+        Poll::Ready(IntervalTick { due: start + tick.due, missed: tick.missed, late })
     }
 }
 

@@ -4,21 +4,23 @@ use std::fmt;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::pin::Pin;
+#[cfg(feature = "net")]
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_io::{AsyncRead, AsyncWrite};
 
-use super::readiness::{Direction, Io, Readiness, Seat, Until};
-use super::scope::{self, Claim};
+use super::budget::{self, BudgetCheck};
+use super::readiness::{Direction, PerDirection, Readiness, Registration, Until, WakerSlot};
 use crate::Source;
-use crate::transport::Target;
+use crate::platform::Target;
 
 /// Lets futures wait on a non-blocking socket, pipe or terminal.
 ///
 /// It implements `futures-io`'s `AsyncRead` and `AsyncWrite` if `&T` implements `Read` and `Write`.
 /// For other calls, use [`read_with`](Self::read_with) and [`write_with`](Self::write_with).
-/// Several tasks may wait on it at once, and dropping one of its futures loses no data.
+/// Several tasks may wait on it at once, and dropping one of its futures loses no data. Closing it as a
+/// writer shuts down a socket's sending side.
 ///
 /// It is not tied to a loop: whichever loop has to wait for it watches it. A future on another
 /// runtime can wait for it once a loop has done so, for as long as that loop runs.
@@ -30,6 +32,12 @@ use crate::transport::Target;
 /// # Platforms
 ///
 /// On Windows it takes only sockets.
+///
+/// On Linux, options such as `IP_RECVERR` and `SO_TIMESTAMPING` put entries on a socket's error queue, and
+/// the socket counts as ready until they are taken. So a read or a write that has to wait discards the
+/// entries that no future takes. To take them, read the queue in the same `read_with` that reads the data,
+/// and return each entry as its result. [`readable`](Self::readable) and [`writable`](Self::writable) leave
+/// the queue to their caller, as poll(2) does.
 ///
 /// # Examples
 ///
@@ -50,14 +58,17 @@ use crate::transport::Target;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Async<T: 'static> {
-    io: Io<T>,
-    readiness: Arc<Readiness>,
-    /// Those of the shared seats.
-    claims: [Claim; 2],
+    registration: Registration<T>,
+    /// The budget checks of the `poll_*` methods, which have no future to keep one in.
+    shared_budgets: PerDirection<BudgetCheck>,
 }
 
-/// A waiting future's seat, which it leaves when it is dropped.
-struct Waiting<'a>(&'a Readiness, Direction, Seat);
+/// A future's own entry among a direction's waiters. Dropping this removes the future's waker.
+struct Waiter<'a> {
+    readiness: &'a Readiness,
+    direction: Direction,
+    slot: WakerSlot,
+}
 
 impl<T: 'static> Async<T> {
     /// Wraps `io`, which must be non-blocking.
@@ -65,16 +76,33 @@ impl<T: 'static> Async<T> {
     where
         T: Source,
     {
-        Async::of(Io::new(Target::of(&io), io))
+        Async::from_registration(Registration::new(Target::of(&io), io))
     }
 
-    pub(super) fn of(io: Io<T>) -> Async<T> {
-        Async { io, readiness: Readiness::new(), claims: Default::default() }
+    pub(super) fn from_registration(registration: Registration<T>) -> Async<T> {
+        Async { registration, shared_budgets: PerDirection::default() }
+    }
+
+    /// Stops watching the object. Returns it, with a loop that can still take it: the one that this
+    /// thread is running, or else the first one that used it.
+    #[cfg(feature = "net")]
+    pub(super) fn release(&self) -> (Arc<T>, Option<crate::Handle>) {
+        let Registration { io, target, readiness, .. } = &self.registration;
+        readiness.unwatch();
+        let current = crate::Handle::current().filter(|home| home.check_suits(*target).is_ok());
+        let home = current.or_else(|| readiness.fallback_loop());
+        (Arc::clone(io), home.filter(super::scope::can_reach))
+    }
+
+    /// The loop that this thread is running, or else the first one that used the object.
+    #[cfg(feature = "net")]
+    pub(super) fn nearest_loop(&self) -> Option<crate::Handle> {
+        crate::Handle::current().or_else(|| self.registration.readiness.fallback_loop())
     }
 
     /// The wrapped object.
     pub fn get_ref(&self) -> &T {
-        &self.io.io
+        &self.registration.io
     }
 
     /// Waits until the system says that a read would not block.
@@ -143,30 +171,36 @@ impl<T: 'static> Async<T> {
         self.poll_attempt(task, Direction::Write, None, write, |_| false)
     }
 
+    fn waiter(&self, direction: Direction) -> Waiter<'_> {
+        Waiter { readiness: &self.registration.readiness, direction, slot: WakerSlot::Own(None) }
+    }
+
     async fn next_event(&self, direction: Direction) -> io::Result<()> {
-        let until = self.readiness.next_event(direction);
-        let mut waiting = Waiting(&self.readiness, direction, Seat::Own(None));
+        let until = self.registration.readiness.until_next_event(direction);
+        let mut waiter = self.waiter(direction);
         poll_fn(|task| {
-            self.readiness.poll(&self.io, direction, until, &mut waiting.2, task.waker())
+            self.registration.poll_ready(direction, until, &mut waiter.slot, task.waker())
         })
-        .await
-        .map(drop)
+        .await?;
+        Ok(())
     }
 
     async fn attempt<R>(
         &self,
         direction: Direction,
-        mut f: impl FnMut(&T) -> io::Result<R>,
+        mut operation: impl FnMut(&T) -> io::Result<R>,
     ) -> io::Result<R> {
-        let mut waiting = Waiting(&self.readiness, direction, Seat::Own(None));
-        let claim = Claim::default();
+        let mut waiter = self.waiter(direction);
+        let budget = BudgetCheck::default();
         poll_fn(|task| {
-            self.poll_attempt(task, direction, Some((&mut waiting.2, &claim)), &mut f, |_| false)
+            let own = Some((&mut waiter.slot, &budget));
+            self.poll_attempt(task, direction, own, &mut operation, |_| false)
         })
         .await
     }
 
-    /// A read that does not fill its `room` has emptied a stream, so the next one need not be tried.
+    /// Like `poll_read_with`, for a `read` into `room` bytes. A read that does not fill them has emptied
+    /// the stream, so the next one waits for an event without trying first.
     #[inline]
     pub(super) fn poll_read_into(
         &self,
@@ -180,40 +214,51 @@ impl<T: 'static> Async<T> {
         self.poll_attempt(task, Direction::Read, None, read, |&len| 0 < len && len < room)
     }
 
-    /// `own` is what a future has of its own, if there is one.
+    /// Calls `operation` until it has a result, or the direction is known to be blocked.
+    ///
+    /// A future passes its waker slot and its budget check as `own`. A `poll_*` method passes `None`, and
+    /// gets the shared ones. `next_would_block` says whether a result shows that the direction is now blocked.
     #[inline]
     fn poll_attempt<R>(
         &self,
         task: &mut Context<'_>,
         direction: Direction,
-        own: Option<(&mut Seat, &Claim)>,
-        mut f: impl FnMut(&T) -> io::Result<R>,
+        own: Option<(&mut WakerSlot, &BudgetCheck)>,
+        mut operation: impl FnMut(&T) -> io::Result<R>,
         next_would_block: impl Fn(&R) -> bool,
     ) -> Poll<io::Result<R>> {
-        let mut shared = Seat::Shared;
-        let (seat, claim) = own.unwrap_or((&mut shared, &self.claims[direction as usize]));
+        let registration = &self.registration;
+        let error_events = &registration.readiness.error_events;
+        let mut shared_slot = WakerSlot::Shared;
+        let (slot, budget) = own.unwrap_or((&mut shared_slot, &self.shared_budgets[direction]));
         loop {
-            let events = match self.readiness.pass(direction) {
+            let events = match registration.readiness.try_fast_path(direction) {
                 Some(events) => events,
-                None => ready!(self.readiness.poll(
-                    &self.io,
+                None => ready!(registration.poll_ready(
                     direction,
                     Until::Unblocked,
-                    seat,
+                    slot,
                     task.waker()
                 ))?,
             };
-            ready!(claim.poll(task));
-            match f(self.get_ref()) {
+            ready!(budget.poll_proceed(task));
+            match operation(self.get_ref()) {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.readiness.block(direction, events)
+                    if error_events.are_unwanted() {
+                        error_events.reset();
+                        registration.target.discard_errors();
+                    }
+                    registration.readiness.mark_blocked(direction, events);
                 }
                 result => {
-                    if result.as_ref().is_ok_and(&next_would_block) {
-                        self.readiness.block(direction, events);
+                    if direction == Direction::Read {
+                        error_events.reset();
                     }
-                    scope::spend();
+                    if result.as_ref().is_ok_and(&next_would_block) {
+                        registration.readiness.mark_blocked(direction, events);
+                    }
+                    budget::spend();
                     return Poll::Ready(result);
                 }
             }
@@ -258,9 +303,11 @@ where
         self.poll_write_with(task, |mut io| io.flush())
     }
 
-    /// Only flushes. Dropping it closes the descriptor.
-    fn poll_close(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.poll_flush(task)
+    /// Flushes, and then shuts down a socket's sending side. Anything else, such as a pipe, ends only when
+    /// it is dropped.
+    fn poll_close(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(task))?;
+        Poll::Ready(self.registration.target.end_writing())
     }
 }
 
@@ -274,8 +321,9 @@ where
         task: &mut Context<'_>,
         buffer: &mut tokio::io::ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        AsyncRead::poll_read(self, task, buffer.initialize_unfilled())
-            .map_ok(|len| buffer.advance(len))
+        let len = ready!(AsyncRead::poll_read(self, task, buffer.initialize_unfilled()))?;
+        buffer.advance(len);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -284,18 +332,18 @@ impl<T: Source + 'static> tokio::io::AsyncWrite for Async<T>
 where
     for<'a> &'a T: Write,
 {
-    crate::task::net::write_as_futures_io_does!();
+    super::write_traits::forward_to_futures_io!();
 }
 
 impl<T: 'static> Drop for Async<T> {
     fn drop(&mut self) {
-        self.readiness.unwatch();
+        self.registration.readiness.unwatch();
     }
 }
 
-impl Drop for Waiting<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.0.leave(self.1, &self.2);
+        self.readiness.stop_waiting(self.direction, &self.slot);
     }
 }
 

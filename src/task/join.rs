@@ -1,16 +1,18 @@
 //! How a spawned future's result gets to whoever waits for it.
 
 use std::any::Any;
-use std::error::Error;
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
-use std::{fmt, io, mem};
+use std::{fmt, mem};
 
+use super::budget::{self, BudgetCheck};
 use super::executor::Header;
-use super::scope::{self, Claim};
-use crate::{Closed, Handle, lock};
+use super::join_error::{JoinError, Panic};
+use super::scope;
+use crate::Handle;
+use crate::util::lock;
 
 /// Awaits the result of a spawned future.
 ///
@@ -40,38 +42,34 @@ use crate::{Closed, Handle, lock};
 pub struct JoinHandle<T> {
     outcome: Arc<Mutex<Outcome<T>>>,
     header: Arc<Header>,
-    claim: Claim,
+    budget: BudgetCheck,
 }
 
-/// Why a spawned future has no result.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum JoinError {
-    /// It was [aborted](JoinHandle::abort).
-    Aborted,
-    /// It panicked.
-    Panicked(Panic),
-    /// Its loop shut down.
-    Closed,
-}
-
-/// What a future panicked with. It displays as the panic's message.
-pub struct Panic(Mutex<Box<dyn Any + Send>>);
-
-/// A general one-shot channel takes twice the locked instructions, a fifth of a spawn's cost.
+/// What a task and its handle share.
+///
+/// A general one-shot channel would take twice the locked instructions, a fifth of a spawn's cost.
 enum Outcome<T> {
+    /// With the waker of whoever awaits the handle.
     Pending(Option<Waker>),
-    /// `None` if the future was dropped unfinished.
-    Over(Option<Result<T, Unclaimed>>),
+    /// `None` if the future was dropped unfinished, or the handle has taken the result.
+    Finished(Option<Result<T, UncollectedPanic>>),
 }
 
-/// A panic, which goes to its loop's policy unless the handle takes it out.
-struct Unclaimed(Option<(Panic, Handle)>);
+/// A future's panic. Dropping this reports the panic to the future's loop, unless the handle has taken it.
+struct UncollectedPanic {
+    panic_and_home: Option<(Panic, Handle)>,
+    future_name: fn() -> &'static str,
+}
 
-/// The other end of a [`JoinHandle`].
-pub(super) struct Completer<T>(Option<Arc<Mutex<Outcome<T>>>>);
+/// The task's end of a [`JoinHandle`]. Dropping it tells the handle that no result will come.
+pub(super) struct Completer<T> {
+    /// `None` once the handle has been told.
+    outcome: Option<Arc<Mutex<Outcome<T>>>>,
+}
 
 pin_project_lite::pin_project! {
+    /// Polls a user's future, and gives its output or its panic to the handle.
+    ///
     /// The fields drop in order, so the future is gone before its handle hears anything.
     pub(super) struct Spawned<F: Future> {
         #[pin]
@@ -82,8 +80,9 @@ pin_project_lite::pin_project! {
 
 pub(super) fn pair<T>(header: &Arc<Header>) -> (Completer<T>, JoinHandle<T>) {
     let outcome = Arc::new(Mutex::new(Outcome::Pending(None)));
-    let completer = Completer(Some(Arc::clone(&outcome)));
-    (completer, JoinHandle { outcome, header: Arc::clone(header), claim: Claim::default() })
+    let completer = Completer { outcome: Some(Arc::clone(&outcome)) };
+    let handle = JoinHandle { outcome, header: Arc::clone(header), budget: BudgetCheck::default() };
+    (completer, handle)
 }
 
 impl<T> Completer<T> {
@@ -91,19 +90,13 @@ impl<T> Completer<T> {
         Spawned { future: Some(future), completer: self }
     }
 
-    fn complete(&mut self, result: Option<Result<T, Unclaimed>>) {
-        let Some(outcome) = self.0.take() else { return };
-        let before = mem::replace(&mut *lock(&outcome), Outcome::Over(result));
+    /// Only the first call has any effect.
+    fn complete(&mut self, result: Option<Result<T, UncollectedPanic>>) {
+        let Some(outcome) = self.outcome.take() else { return };
+        let before = mem::replace(&mut *lock(&outcome), Outcome::Finished(result));
+        debug_assert!(matches!(before, Outcome::Pending(_)), "a task finishes only once");
         if let Outcome::Pending(Some(waker)) = before {
             waker.wake();
-        }
-    }
-}
-
-impl Drop for Unclaimed {
-    fn drop(&mut self) {
-        if let Some((panic, home)) = self.0.take() {
-            scope::on_loop(&home, |cx| _ = cx.contain(|_| -> () { panic.resume() }));
         }
     }
 }
@@ -114,21 +107,48 @@ impl<T> Drop for Completer<T> {
     }
 }
 
+impl UncollectedPanic {
+    /// Takes charge of a panic of the future that is being polled, and tells diagnostics of it.
+    fn new(payload: Box<dyn Any + Send>, future_name: fn() -> &'static str) -> UncollectedPanic {
+        crate::platform::note_panic(&*payload);
+        let home = scope::with_context(|cx| {
+            cx.announce_future_panic(future_name(), &payload);
+            cx.handle()
+        });
+        UncollectedPanic { panic_and_home: Some((Panic::new(payload), home)), future_name }
+    }
+
+    fn collect(mut self) -> Option<Panic> {
+        let (panic, _home) = self.panic_and_home.take()?;
+        Some(panic)
+    }
+}
+
+impl Drop for UncollectedPanic {
+    fn drop(&mut self) {
+        let Some((panic, home)) = self.panic_and_home.take() else { return };
+        let name = self.future_name;
+        scope::on_loop(&home, move |cx| cx.record_future_panic(name(), panic.into_payload()));
+    }
+}
+
 impl<F: Future> Future for Spawned<F> {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<()> {
         let mut this = self.project();
+        debug_assert!(this.future.is_some(), "the executor never polls a finished task");
         let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Ready(()) };
-        let result = match panic::catch_unwind(AssertUnwindSafe(|| future.poll(task))) {
-            Ok(polled) => Ok(ready!(polled)),
+        let polled = match panic::catch_unwind(AssertUnwindSafe(|| future.poll(task))) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(output)) => Ok(output),
             Err(payload) => Err(payload),
         };
+        // A panic in the future's destructor replaces its output, but not an earlier panic.
         let dropped = panic::catch_unwind(AssertUnwindSafe(|| this.future.set(None)));
-        let result = result.and_then(|output| dropped.map(|()| output)).map_err(|payload| {
-            crate::ambient::note_panic(&*payload);
-            Unclaimed(Some((Panic(Mutex::new(payload)), scope::with_context(|cx| cx.handle()))))
-        });
+        let result = polled
+            .and_then(|output| dropped.map(|()| output))
+            .map_err(|payload| UncollectedPanic::new(payload, std::any::type_name::<F>));
         this.completer.complete(Some(result));
         Poll::Ready(())
     }
@@ -143,7 +163,7 @@ impl<T> JoinHandle<T> {
 
     /// Whether the future has ended, in whatever way, so that awaiting this would not wait.
     pub fn is_finished(&self) -> bool {
-        matches!(*lock(&self.outcome), Outcome::Over(_))
+        matches!(*lock(&self.outcome), Outcome::Finished(_))
     }
 }
 
@@ -151,69 +171,30 @@ impl<T> Future for JoinHandle<T> {
     type Output = Result<T, JoinError>;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(self.claim.poll(task));
+        ready!(self.budget.poll_proceed(task));
         let mut outcome = lock(&self.outcome);
         let result = match &mut *outcome {
-            Outcome::Over(result) => result.take(),
+            Outcome::Finished(result) => result.take(),
             Outcome::Pending(waker) => {
                 let replaced = waker.replace(task.waker().clone());
-                drop((outcome, replaced));
+                // A waker's destructor must not run under the lock.
+                drop(outcome);
+                drop(replaced);
                 return Poll::Pending;
             }
         };
-        scope::spend();
-        Poll::Ready(match result.map(|result| result.map_err(|mut it| it.0.take())) {
+        budget::spend();
+        Poll::Ready(match result.map(|result| result.map_err(UncollectedPanic::collect)) {
             Some(Ok(output)) => Ok(output),
-            Some(Err(Some((panic, _)))) => Err(JoinError::Panicked(panic)),
+            Some(Err(Some(panic))) => Err(JoinError::Panicked(panic)),
             _ if self.header.is_aborted() => Err(JoinError::Aborted),
             _ => Err(JoinError::Closed),
         })
     }
 }
 
-impl Panic {
-    /// Resumes the panic on this thread, as `std::panic::resume_unwind` does.
-    pub fn resume(self) -> ! {
-        panic::resume_unwind(self.0.into_inner().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl fmt::Display for Panic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let message = crate::panic_message(&**lock(&self.0)).map(str::to_owned);
-        f.write_str(message.as_deref().unwrap_or("no message"))
-    }
-}
-
-impl fmt::Debug for Panic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Panic").field(&self.to_string()).finish()
-    }
-}
-
 impl<T> fmt::Debug for JoinHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("JoinHandle").finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for JoinError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            JoinError::Aborted => f.write_str("the task was aborted"),
-            JoinError::Panicked(panic) => write!(f, "the task panicked: {panic}"),
-            JoinError::Closed => Closed.fmt(f),
-        }
-    }
-}
-
-impl Error for JoinError {}
-
-impl From<JoinError> for io::Error {
-    fn from(error: JoinError) -> io::Error {
-        match error {
-            JoinError::Closed => Closed.into(),
-            error => io::Error::other(error),
-        }
     }
 }

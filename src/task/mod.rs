@@ -19,13 +19,26 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+// Running futures: `executor` polls them, inside a `scope` that lends the `Context`, within a `budget`.
+// Starting and joining them: `spawn`, `block_on`, `join`, `join_error`, and `bridge` for other runtimes.
+// Awaiting time: `sleep`, `interval` and `timeout`, all on the timer in `armed`.
+// Awaiting descriptors: `io` and `net`, on `readiness` and its `sync`; `write_traits` for other crates.
+// Awaiting the other layers: `blocking`, `pacer`, `receiver` and `signals`.
+
+pub(crate) mod armed;
+mod block_on;
+mod blocking;
 mod bridge;
+mod budget;
 mod executor;
 mod interval;
 mod io;
 mod join;
+mod join_error;
 #[cfg(feature = "net")]
 mod net;
+#[cfg(feature = "pace")]
+mod pacer;
 mod readiness;
 #[cfg(feature = "broadcast")]
 mod receiver;
@@ -34,20 +47,24 @@ pub(crate) mod scope;
 mod signals;
 mod sleep;
 mod spawn;
+mod sync;
 mod timeout;
-mod waits;
+#[cfg(any(feature = "hyper", feature = "tokio"))]
+mod write_traits;
 
 pub use bridge::{Call, RemoteSleep};
+pub use budget::yield_now;
 pub use interval::{Interval, IntervalTick, interval, interval_at};
 pub use io::Async;
-pub use join::{JoinError, JoinHandle, Panic};
+pub use join::JoinHandle;
+pub use join_error::{JoinError, Panic};
 #[cfg(feature = "net")]
 pub use net::{ReadHalf, TcpListener, TcpStream, UdpSocket, WriteHalf};
 #[cfg(all(feature = "net", unix))]
 pub use net::{UnixListener, UnixStream};
 #[cfg(feature = "broadcast")]
 pub use receiver::{Receiver, RecvError};
-pub use scope::{now, with_context, yield_now};
+pub use scope::{now, with_context};
 #[cfg(all(feature = "signal", unix))]
 pub use signals::Signals;
 pub use sleep::{Sleep, sleep, sleep_until, sleep_until_system_time};

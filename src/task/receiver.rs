@@ -6,20 +6,23 @@ use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Poll, Waker, ready};
 
-use super::scope::{self, Claim, with_context};
+use super::budget::{self, BudgetCheck};
+use super::scope::with_context;
 use crate::broadcast::{Channel, Delivery, Demand, Subscription, WhenSlow};
-use crate::{Context, Reply, lock};
+use crate::util::lock;
+use crate::{Context, Reply};
 
 /// The most items that wait in a receiver. The rest wait in the channel.
-const AHEAD: usize = 32;
+const INBOX_LIMIT: usize = 32;
 
 /// A broadcast subscription for a future, from [`Channel::receiver`]. Dropping it unsubscribes.
 ///
-/// It yields a clone of each item, starting from the latest key item. It can be awaited anywhere,
-/// but the loop that made it delivers the items, and so must keep running.
+/// It yields a clone of each item, from the stream's
+/// [starting point](crate::broadcast#where-a-subscriber-starts). It can be awaited anywhere, but the
+/// loop that made it delivers the items, and so must keep running.
 ///
 /// # Examples
 ///
@@ -40,17 +43,17 @@ const AHEAD: usize = 32;
 /// ```
 pub struct Receiver<T> {
     inbox: Arc<Mutex<Inbox<T>>>,
-    claim: Claim,
-    /// Dropping this has the loop drop the subscription.
-    _alive: Reply<()>,
+    budget: BudgetCheck,
+    /// Dropping this makes the loop drop the subscription.
+    _unsubscribe: Reply<()>,
 }
 
 /// Why a [`Receiver`] has no item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RecvError {
-    /// The receiver fell behind, and missed this many items. Call `recv` again for the key item
-    /// that is next.
+    /// The receiver fell behind, and missed this many items. Call `recv` again for the item that it
+    /// has [skipped to](WhenSlow::Skip).
     Skipped(u64),
     /// The receiver fell behind, and has been unsubscribed.
     Dropped,
@@ -60,17 +63,20 @@ pub enum RecvError {
     Closed,
 }
 
+/// What the subscription has delivered, and the receiver has yet to take.
 struct Inbox<T> {
     items: VecDeque<Result<T, RecvError>>,
     /// What every call gives once `items` is empty.
     end: Option<RecvError>,
     waker: Option<Waker>,
+    /// Set while the subscription is paused. Dropping it makes the loop resume the subscription.
     resume: Option<Reply<()>>,
 }
 
-/// The subscription's side of the inbox.
+/// The subscription's callback, which fills the inbox.
 struct Feeder<T: 'static> {
     inbox: Arc<Mutex<Inbox<T>>>,
+    /// This is weak because the subscription owns the feeder.
     subscription: Weak<RefCell<Option<Subscription<T>>>>,
 }
 
@@ -90,11 +96,13 @@ impl<T: Clone + 'static> Channel<T> {
         }));
         let held = Rc::new(RefCell::new(None));
         let feeder = Feeder { inbox: Arc::clone(&inbox), subscription: Rc::downgrade(&held) };
-        let _alive = with_context(|cx| {
-            held.replace(Some(self.subscribe(cx, when_slow, move |cx, it| feeder.feed(cx, it))));
+        let unsubscribe = with_context(|cx| {
+            let subscription =
+                self.subscribe(cx, when_slow, move |cx, delivery| feeder.feed(cx, delivery));
+            held.replace(Some(subscription));
             cx.on_reply(move |_, _| drop(held))
         });
-        Receiver { inbox, claim: Claim::default(), _alive }
+        Receiver { inbox, budget: BudgetCheck::default(), _unsubscribe: unsubscribe }
     }
 }
 
@@ -106,16 +114,21 @@ impl<T> Receiver<T> {
     /// See [`RecvError`]. All but `Skipped` are final.
     pub async fn recv(&mut self) -> Result<T, RecvError> {
         poll_fn(|task| {
-            ready!(self.claim.poll(task));
-            let (waker, mut inbox) = (task.waker().clone(), lock(&self.inbox));
+            ready!(self.budget.poll_proceed(task));
+            // A waker must not be cloned or dropped under the lock.
+            let waker = task.waker().clone();
+            let mut inbox = lock(&self.inbox);
             let Some(next) = inbox.items.pop_front().or(inbox.end.map(Err)) else {
                 let replaced = inbox.waker.replace(waker);
-                drop((inbox, replaced));
+                drop(inbox);
+                drop(replaced);
                 return Poll::Pending;
             };
-            let resume = (inbox.items.len() <= AHEAD / 2).then(|| inbox.resume.take());
-            drop((inbox, resume));
-            scope::spend();
+            let has_room = inbox.items.len() <= INBOX_LIMIT / 2;
+            let resume = if has_room { inbox.resume.take() } else { None };
+            drop(inbox);
+            drop(resume);
+            budget::spend();
             Poll::Ready(next)
         })
         .await
@@ -132,30 +145,41 @@ impl<T: Clone> Feeder<T> {
         };
         let mut inbox = lock(&self.inbox);
         inbox.items.push_back(next);
-        let is_full = inbox.items.len() >= AHEAD;
+        let is_full = inbox.items.len() >= INBOX_LIMIT;
         if is_full {
-            let subscription = self.subscription.clone();
-            inbox.resume = Some(cx.on_reply(move |_, _| {
-                subscription
-                    .upgrade()
-                    .inspect(|it| it.borrow().iter().for_each(Subscription::resume));
-            }));
+            inbox.resume = Some(self.resume_on_reply(cx));
         }
-        let waker = inbox.waker.take();
-        drop(inbox);
-        waker.into_iter().for_each(Waker::wake);
+        unlock_and_wake(inbox);
         if is_full { Demand::Pause } else { Demand::More }
     }
 }
 
 impl<T> Feeder<T> {
+    fn resume_on_reply(&self, cx: &mut Context) -> Reply<()> {
+        let held = self.subscription.clone();
+        cx.on_reply(move |_, _| {
+            if let Some(held) = held.upgrade()
+                && let Some(subscription) = &*held.borrow()
+            {
+                subscription.resume();
+            }
+        })
+    }
+
+    /// Only the first reason counts.
     fn end(&self, why: RecvError) -> Demand {
         let mut inbox = lock(&self.inbox);
         inbox.end.get_or_insert(why);
-        let waker = inbox.waker.take();
-        drop(inbox);
-        waker.into_iter().for_each(Waker::wake);
+        unlock_and_wake(inbox);
         Demand::Stop
+    }
+}
+
+fn unlock_and_wake<T>(mut inbox: MutexGuard<'_, Inbox<T>>) {
+    let waker = inbox.waker.take();
+    drop(inbox);
+    if let Some(waker) = waker {
+        waker.wake();
     }
 }
 

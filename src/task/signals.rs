@@ -2,15 +2,15 @@
 
 use std::{fmt, io};
 
-use super::Async;
-use super::readiness::Io;
+use super::io::Async;
+use super::readiness::Registration;
+use crate::platform::Target;
 use crate::signal::{Pipe, Signal};
-use crate::transport::Target;
 
 /// Receives one kind of Unix signal, from when it is made until it is dropped.
 ///
 /// As with [`signal::watch`](crate::signal::watch), the signal's default action, such as ending the
-/// process, is not restored afterwards.
+/// process, is suspended meanwhile.
 ///
 /// # Examples
 ///
@@ -36,7 +36,7 @@ impl Signals {
     /// The system's, for instance when the process is out of descriptors.
     pub fn new(signal: Signal) -> io::Result<Signals> {
         let pipe = Pipe::open(signal)?;
-        Ok(Signals(Async::of(Io::sendable(Target::of(&pipe), pipe))))
+        Ok(Signals(Async::from_registration(Registration::sendable(Target::of(&pipe), pipe))))
     }
 
     /// Waits for the signal, unless it has come since the last call. Several may count as one.

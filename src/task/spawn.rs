@@ -1,18 +1,11 @@
 //! Starting futures on a loop.
 
-use std::cell::Cell;
-use std::future::poll_fn;
-use std::io;
-use std::panic::{self, AssertUnwindSafe};
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{self, Poll, ready};
-
-use scoped_tls_hkt::scoped_thread_local;
 
 use super::executor::Header;
-use super::{JoinHandle, join, with_context};
-use crate::{Closed, Context, EventLoop, Handle};
+use super::join::{self, JoinHandle};
+use super::scope::with_context;
+use crate::{Closed, Context, Handle};
 
 /// Runs `future` on the loop that is polling the current future. See [`Context::spawn`].
 ///
@@ -33,7 +26,8 @@ impl Context {
         self.spawn_as(Header::new::<F>(self.handle()), future)
     }
 
-    fn spawn_as<F: Future + 'static>(
+    /// Like `spawn`, but the caller makes the header, and so chooses the task's name.
+    pub(super) fn spawn_as<F: Future + 'static>(
         &mut self,
         header: Arc<Header>,
         future: F,
@@ -57,7 +51,8 @@ impl Handle {
         let header = Header::new::<F>(self.clone());
         let (completer, handle) = join::pair(&header);
         let future = Box::pin(completer.wrap(future));
-        self.post(move |cx| header.start(cx, future)).map(|()| handle)
+        self.post(move |cx| header.start(cx, future))?;
+        Ok(handle)
     }
 
     /// Like [`spawn`](Self::spawn), but `make` is called on the loop, so the future that it makes
@@ -75,57 +70,10 @@ impl Handle {
     {
         let header = Header::new::<F>(self.clone());
         let (completer, handle) = join::pair(&header);
-        let start = move |cx: &mut Context| {
-            header.start(cx, Box::pin(completer.wrap(async { make().await })))
-        };
-        self.post(start).map(|()| handle)
-    }
-}
-
-// The future given to `block_on` may borrow, so it stays on the stack, and a task polls it through this.
-scoped_thread_local!(static mut ROOT: for<'a> &'a mut (dyn FnMut(&mut task::Context<'_>) -> Poll<()> + 'a));
-
-impl EventLoop {
-    /// Runs the loop until `future` is done. Other futures that are pending then stay on the loop.
-    ///
-    /// A [`stop`](Context::stop) does not end this; it is kept for the next [`run`](Self::run).
-    ///
-    /// # Errors
-    ///
-    /// As for `run`.
-    ///
-    /// # Panics
-    ///
-    /// If `future` does.
-    pub fn block_on<F: Future>(&mut self, future: F) -> io::Result<F::Output> {
-        struct AbortOnDrop(JoinHandle<()>);
-
-        impl Drop for AbortOnDrop {
-            fn drop(&mut self) {
-                self.0.abort();
-            }
-        }
-
-        let (mut future, outcome) = (pin!(future), Cell::new(None));
-        let mut poll = |task: &mut task::Context<'_>| {
-            outcome.set(Some(
-                match panic::catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(task))) {
-                    Ok(polled) => Ok(ready!(polled)),
-                    Err(payload) => Err(payload),
-                },
-            ));
-            Poll::Ready(())
-        };
-        let header = Header::new::<F>(self.handle());
-        let _task =
-            AbortOnDrop(self.spawn_as(header, poll_fn(|task| ROOT.with(|poll| poll(task)))));
-        ROOT.set(&mut poll, || {
-            loop {
-                self.run_once(None)?;
-                if let Some(outcome) = outcome.take() {
-                    return Ok(outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)));
-                }
-            }
-        })
+        self.post(move |cx| {
+            let future = async { make().await };
+            header.start(cx, Box::pin(completer.wrap(future)));
+        })?;
+        Ok(handle)
     }
 }

@@ -6,7 +6,8 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use super::{Sleep, scope, sleep, sleep_until};
+use super::sleep::{Expiry, Sleep, sleep, sleep_until};
+use super::{budget, scope};
 use crate::Precision;
 
 pin_project_lite::pin_project! {
@@ -42,10 +43,11 @@ pin_project_lite::pin_project! {
         #[pin]
         future: F,
         limit: Sleep,
-        // Set when the limit is first seen to have passed.
+        // The end of the extra time. It is set when the limit is first seen to have passed.
         grace_until: Option<Instant>,
-        // The budget never refuses an operation twice running, so one more poll settles it.
-        was_refused: bool,
+        // The future has been polled again because the budget refused one of its operations. The budget
+        // never refuses twice in a row, so one such poll is owed even when the extra time is over.
+        had_extra_poll: bool,
     }
 }
 
@@ -56,26 +58,21 @@ pub struct Elapsed;
 /// Limits `future` to `limit`. That counts from this call, or if no loop is running on this thread,
 /// from the first poll.
 pub fn timeout<F: IntoFuture>(limit: Duration, future: F) -> Timeout<F::IntoFuture> {
-    Timeout {
-        future: future.into_future(),
-        limit: sleep(limit),
-        grace_until: None,
-        was_refused: false,
-    }
+    Timeout::new(future.into_future(), sleep(limit))
 }
 
 /// Limits `future` to the time until `when`.
 pub fn timeout_at<F: IntoFuture>(when: Instant, future: F) -> Timeout<F::IntoFuture> {
-    Timeout {
-        future: future.into_future(),
-        limit: sleep_until(when),
-        grace_until: None,
-        was_refused: false,
-    }
+    Timeout::new(future.into_future(), sleep_until(when))
 }
 
 impl<F> Timeout<F> {
-    /// Sets the precision, in place of the loop's default.
+    fn new(future: F, limit: Sleep) -> Timeout<F> {
+        Timeout { future, limit: limit.into_time_limit(), grace_until: None, had_extra_poll: false }
+    }
+
+    /// Sets the precision, in place of the loop's default. The loop never spins for a timeout, so only
+    /// `Within` makes a difference.
     pub fn precision(self, precision: Precision) -> Timeout<F> {
         Timeout { limit: self.limit.precision(precision), ..self }
     }
@@ -89,19 +86,22 @@ impl<F: Future> Future for Timeout<F> {
         if let Poll::Ready(output) = this.future.poll(task) {
             return Poll::Ready(Ok(output));
         }
-        // Outside the budget, which a future that is always busy would leave none of.
-        let (due, now) = ready!(this.limit.poll_due(task.waker()));
+        // The limit is outside the budget, because a future that is always busy would leave it none.
+        let Expiry { due, now } = ready!(this.limit.poll_expiry(task.waker()));
         let grace_until = *this.grace_until.get_or_insert_with(|| now + (now - due));
         scope::with_context(|cx| {
             if cx.caught_up() < due {
+                // What the future waits for may have arrived in time, and not have been handled yet.
                 let waker = task.waker().clone();
                 cx.set_timeout(due, Precision::Standard, move |_| waker.wake());
-            } else if scope::has_refused() && (now < grace_until || !*this.was_refused) {
-                *this.was_refused = true;
-            } else {
-                return Poll::Ready(Err(Elapsed));
+                return Poll::Pending;
             }
-            Poll::Pending
+            if budget::has_refused() && (now < grace_until || !*this.had_extra_poll) {
+                // The future is still working through its input. The refusal has woken the task.
+                *this.had_extra_poll = true;
+                return Poll::Pending;
+            }
+            Poll::Ready(Err(Elapsed))
         })
     }
 }

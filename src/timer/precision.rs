@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use super::Time;
-
 /// How closely a timer keeps to its deadline. None of these ever fires early.
 ///
 /// Choose one for a timer with [`TimerBuilder::precision`](crate::TimerBuilder::precision), or for all
@@ -11,59 +9,18 @@ use super::Time;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
-    /// Sleeps until the deadline, and is as late as the system is in waking a thread.
+    /// Stops sleeping, and starting callbacks, a little before the deadline, and spins out the rest. Most
+    /// timers are then on time to the microsecond. The spin is 200 µs at most, and takes at most 2% of a core.
     ///
-    /// When deadlines follow each other closely, one may wait up to 100 µs more, to share a wake-up
-    /// with the next. A timer that was armed less than 500 µs before never waits for that.
+    /// While deadlines are dense, the loop does not spin, and a timer may wait up to 100 µs to share a
+    /// wake-up with the next. One that was armed less than 500 µs before does not wait for that, unless
+    /// 64 or more are due in those 100 µs.
     #[default]
     Standard,
-    /// Wakes a little early and spins out the rest. On a busy loop it also holds back a callback
-    /// that would probably run past the deadline. Once the loop's
-    /// [spin budget](crate::Builder::spin_budget) is spent, it acts as `Standard`.
+    /// Like `Standard`, but early enough that nearly all timers are on time: up to 1 ms early, within
+    /// the loop's [spin budget](crate::Builder::spin_budget). It never waits to share a wake-up.
     Exact,
-    /// May be up to this much late, so that many timers share one wake-up. Timers with later
-    /// deadlines may overtake it.
+    /// May be up to this much late, so that many timers share one wake-up. The loop never spins for it,
+    /// and timers of the other precisions go ahead of it.
     Within(Duration),
-}
-
-/// A [`Precision`] in one byte: the power of two to which a deadline is rounded up, or `EXACT`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Fit(u8);
-
-impl Fit {
-    const EXACT: Fit = Fit(64);
-    /// About a second. Wake-ups rarer than that save nothing more.
-    const COARSEST: u32 = 30;
-
-    #[inline]
-    pub(super) fn is_exact(self) -> bool {
-        self == Fit::EXACT
-    }
-
-    #[inline]
-    pub(super) fn is_standard(self) -> bool {
-        self == Fit(0)
-    }
-
-    /// When a timer with this deadline fires.
-    #[inline]
-    pub(super) fn firing_time(self, deadline: Time) -> Time {
-        let mask = (1 << (self.0 % 64)) - 1;
-        deadline.0.checked_add(mask).map_or(Time::NEVER, |late| Time(late & !mask))
-    }
-}
-
-impl From<Precision> for Fit {
-    #[inline]
-    fn from(precision: Precision) -> Fit {
-        match precision {
-            Precision::Standard => Fit(0),
-            Precision::Exact => Fit::EXACT,
-            Precision::Within(slack) => {
-                // A quarter of the slack is left for the wake-up itself.
-                let usable = slack.as_nanos() * 3 / 4;
-                Fit(usable.checked_ilog2().unwrap_or(0).min(Fit::COARSEST) as u8)
-            }
-        }
-    }
 }

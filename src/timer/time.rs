@@ -12,7 +12,7 @@ impl Time {
     /// 292 years on. No clock gets here, not even a virtual one.
     pub(crate) const NEVER: Time = Time(i64::MAX);
 
-    /// The time from `earlier` to `self`, or zero.
+    /// The time from `earlier` to `self`, or zero if `earlier` is the later of the two.
     #[inline]
     pub(crate) fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)
@@ -37,10 +37,13 @@ impl Sub<Duration> for Time {
     }
 }
 
-/// Cheaper than the 128 bits of `Duration::as_nanos`.
+/// The duration in nanoseconds, if that fits. This is cheaper than the 128 bits of `Duration::as_nanos`.
 #[inline]
 fn nanos(duration: Duration) -> Option<i64> {
     const BILLION: i64 = 1_000_000_000;
-    (duration.as_secs() < (i64::MAX / BILLION) as u64)
-        .then(|| duration.as_secs() as i64 * BILLION + i64::from(duration.subsec_nanos()))
+    if duration.as_secs() < (i64::MAX / BILLION) as u64 {
+        Some(duration.as_secs() as i64 * BILLION + i64::from(duration.subsec_nanos()))
+    } else {
+        None
+    }
 }

@@ -177,11 +177,22 @@ macro_rules! with {
     }};
 }
 
+/// A command that starts this program again, under the emulator that is running it, if any.
+pub fn this_program() -> std::process::Command {
+    let path = std::env::current_exe().unwrap();
+    let Some(emulator) = std::env::var_os("PUNCTUAL_TEST_EMULATOR") else {
+        return std::process::Command::new(path);
+    };
+    let mut command = std::process::Command::new(emulator);
+    command.arg(path);
+    command
+}
+
 /// Runs that test of this program alone, and returns what it printed. In that process, returns `None`.
 pub fn run_in_a_new_process(test: &str) -> Option<String> {
     const MARK: &str = "PUNCTUAL_TEST_IS_ALONE";
     std::env::var_os(MARK).is_none().then(|| {
-        let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+        let mut command = this_program();
         let output = command.args([test, "--exact", "--nocapture"]).env(MARK, "").output().unwrap();
         let [printed, errors] =
             [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());

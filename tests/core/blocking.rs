@@ -8,8 +8,10 @@ use crate::with;
 
 #[test]
 fn blocking_work_runs_in_parallel_off_the_loop_up_to_its_limits() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
-    let (pool, barrier) = (BlockingPool::new(2, 1).unwrap(), Arc::new(Barrier::new(3)));
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let pool = BlockingPool::new(2, 1).unwrap();
+    let barrier = Arc::new(Barrier::new(3));
     for job in 0..4 {
         let work = with!(barrier => move || {
             if job < 2 {
@@ -28,7 +30,9 @@ fn blocking_work_runs_in_parallel_off_the_loop_up_to_its_limits() {
 
 #[test]
 fn a_panic_in_blocking_work_is_an_error_and_the_pool_goes_on() {
-    let (mut event_loop, log, pool) = (real_loop(), Log::new(), BlockingPool::new(1, 9).unwrap());
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let pool = BlockingPool::new(1, 9).unwrap();
     for fails in [true, false] {
         let then = with!(log => move |_: &mut _, result: std::io::Result<()>| log.push(result.map_err(|e| e.to_string())));
         pool.run(&mut event_loop, move || assert!(!fails), then);
@@ -39,7 +43,9 @@ fn a_panic_in_blocking_work_is_an_error_and_the_pool_goes_on() {
 
 #[test]
 fn a_finished_job_has_made_room_by_the_time_its_result_arrives() {
-    let (mut event_loop, log, pool) = (real_loop(), Log::new(), BlockingPool::new(1, 0).unwrap());
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let pool = BlockingPool::new(1, 0).unwrap();
     for done in 1..=200 {
         pool.run(&mut event_loop, || (), with!(log => move |_, result| log.push(result.is_ok())));
         run_until(&mut event_loop, || log.len() == done);

@@ -7,7 +7,8 @@ use crate::with;
 
 #[test]
 fn a_call_refuses_to_block_a_loops_thread() {
-    let (pool, owned) = (pool(2), real_loop());
+    let pool = pool(2);
+    let owned = real_loop();
     assert_eq!(owned.handle().call(|_| ()), Err(CallError::WouldDeadlock));
     for target in pool.handles().to_vec() {
         let inner = pool.handles()[0].call(move |_| target.call_first(|_| ()));
@@ -27,7 +28,8 @@ fn a_call_reports_a_panic_or_a_closed_loop() {
 
 #[test]
 fn call_first_overtakes_waiting_tasks() {
-    let (pool, log) = (pool(1), Log::new());
+    let pool = pool(1);
+    let log = Log::new();
     let handle = pool.pick();
     let blocked = block(handle);
     handle.post(log.record("posted")).unwrap();
@@ -42,8 +44,11 @@ fn call_first_overtakes_waiting_tasks() {
 
 #[test]
 fn watches_are_managed_from_another_thread_through_call() -> io::Result<()> {
-    let (pool, log, (near, _far)) = (pool(1), Log::new(), ready_pair());
-    let (handle, on_ready) = (pool.pick(), with!(log => move |_: &mut _, _: &_, _| log.push(())));
+    let pool = pool(1);
+    let log = Log::new();
+    let (near, _far) = ready_pair();
+    let handle = pool.pick();
+    let on_ready = with!(log => move |_: &mut _, _: &_, _| log.push(()));
     let id = handle.call(|cx| cx.watch(near, Interest::NONE, on_ready))??;
     handle.call(move |cx| cx.modify(id, Interest::READ.oneshot()))??;
     wait_until(|| log.len() == 1);
@@ -53,8 +58,11 @@ fn watches_are_managed_from_another_thread_through_call() -> io::Result<()> {
 
 #[test]
 fn call_then_delivers_every_outcome_on_the_calling_loop() {
-    let (mut caller, mut callee, log) = (virtual_loop(), forgiving_loop(), Log::new());
-    let (home, target) = (caller.handle(), callee.handle());
+    let mut caller = virtual_loop();
+    let mut callee = forgiving_loop();
+    let log = Log::new();
+    let home = caller.handle();
+    let target = callee.handle();
     let then = || {
         with!(log, home => move |cx: &mut punctual::Context, result| {
             assert_eq!(cx.handle(), home);
@@ -76,7 +84,9 @@ fn call_then_delivers_every_outcome_on_the_calling_loop() {
 
 #[test]
 fn a_caller_that_shuts_down_still_hears_how_its_calls_stand() {
-    let (mut caller, mut callee, log) = (virtual_loop(), virtual_loop(), Log::new());
+    let mut caller = virtual_loop();
+    let mut callee = virtual_loop();
+    let log = Log::new();
     callee.handle().call_then(&mut caller, |_| 1, with!(log => move |_, result| log.push(result)));
     turn(&mut callee);
     callee.handle().call_then(&mut caller, |_| 2, with!(log => move |_, result| log.push(result)));

@@ -28,10 +28,13 @@ fn arm_thousands(event_loop: &mut EventLoop) -> Vec<TimerId> {
 
 #[test]
 fn virtual_time_goes_straight_past_thousands_of_cancelled_timers() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let start = event_loop.now();
     event_loop.run_after(DAY, log.record(()));
-    arm_thousands(&mut event_loop).into_iter().for_each(|id| assert!(event_loop.cancel(id)));
+    for id in arm_thousands(&mut event_loop) {
+        assert!(event_loop.cancel(id));
+    }
     while event_loop.now() == start {
         event_loop.run_once(None).unwrap();
     }
@@ -41,8 +44,11 @@ fn virtual_time_goes_straight_past_thousands_of_cancelled_timers() {
 #[test]
 fn virtual_time_stands_still_when_only_cancelled_timers_are_left() {
     let mut event_loop = virtual_loop();
-    let (start, handle) = (event_loop.now(), event_loop.handle());
-    arm_thousands(&mut event_loop).into_iter().for_each(|id| assert!(event_loop.cancel(id)));
+    let start = event_loop.now();
+    let handle = event_loop.handle();
+    for id in arm_thousands(&mut event_loop) {
+        assert!(event_loop.cancel(id));
+    }
     std::thread::scope(|scope| {
         scope.spawn(|| {
             wait_until(|| handle.stats().turns > 0 && handle.busy_for().is_zero());
@@ -55,12 +61,15 @@ fn virtual_time_stands_still_when_only_cancelled_timers_are_left() {
 
 #[test]
 fn virtual_time_stops_only_at_the_timers_that_are_left_among_cancelled_ones() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let start = event_loop.now();
     let ids: Vec<_> =
         (1..=5_000).map(|i| event_loop.run_after(SECOND * i, log.record(i))).collect();
     let cancelled = ids.iter().zip(1..).filter(|(_, i)| i % 500 != 0);
-    cancelled.for_each(|(&id, _)| assert!(event_loop.cancel(id)));
+    for (&id, _) in cancelled {
+        assert!(event_loop.cancel(id));
+    }
     for count in 1..=10 {
         event_loop.run_once(None).unwrap();
         assert_eq!((event_loop.now() - start, log.len()), (SECOND * 500 * count, count as usize));

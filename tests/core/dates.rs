@@ -11,7 +11,8 @@ const YEAR: Duration = Duration::from_secs(365 * 86_400);
 
 #[test]
 fn dated_timers_fire_at_their_dates_in_order_with_other_timers() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let start = event_loop.system_time();
     let note = |name| {
         with!(log => move |cx: &mut punctual::Context| {
@@ -53,7 +54,8 @@ fn a_date_centuries_away_waits_and_can_be_cancelled() {
 
 #[test]
 fn a_real_dated_timer_is_never_early() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let log = Log::new();
     for i in 0..60 {
         let date = event_loop.system_time() + 170 * US * i;
         let precision = [Precision::Standard, Precision::Exact][i as usize % 2];
@@ -78,13 +80,16 @@ fn the_loop_listens_to_the_wall_clock_only_while_it_has_a_dated_timer() {
         let date = event_loop.system_time() + YEAR;
         let ids = [(); 3].map(|()| event_loop.run_at_system_time(date, |_| ()));
         assert_eq!(held(&mut event_loop), 4, "three timers share one listener");
-        ids.into_iter().for_each(|id| assert!(event_loop.cancel(id)));
+        for id in ids {
+            assert!(event_loop.cancel(id));
+        }
     }
 }
 
 #[test]
 fn rescheduling_makes_a_dated_timer_an_ordinary_one() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let date = event_loop.system_time() + YEAR;
     let id = event_loop.run_at_system_time(date, log.record(()));
     let soon = event_loop.now() + SECOND;

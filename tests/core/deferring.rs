@@ -7,7 +7,9 @@ use crate::with;
 
 #[test]
 fn deferred_work_runs_when_its_own_batch_or_pass_ends() {
-    let (mut event_loop, log, (near, _far)) = (virtual_loop(), Log::new(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let (near, _far) = ready_pair();
     event_loop
         .watch(near, Interest::READ, with!(log => move |cx, _, _| cx.defer(log.record("from io"))))
         .unwrap();
@@ -26,7 +28,8 @@ fn deferred_work_runs_when_its_own_batch_or_pass_ends() {
 
 #[test]
 fn what_deferred_work_defers_waits_a_turn_and_the_loop_stays_awake() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let start = event_loop.now();
     event_loop.run_after(SECOND, |_| ());
     event_loop.run_at(start, with!(log => move |cx| cx.defer(move |cx| cx.defer(log.record(())))));
@@ -54,7 +57,8 @@ fn a_destructor_can_defer_through_a_local_handle() {
 
 #[test]
 fn timers_run_between_the_jobs_that_a_timer_deferred() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let arm = with!(log => move |cx: &mut punctual::Context| {
         cx.run_after(Duration::ZERO, move |cx| {
             log.push("timer");

@@ -17,6 +17,8 @@ mod shutdown;
 mod stats;
 mod steps;
 mod tasks;
+mod timeouts;
 mod timers;
 mod waiting;
+mod warming_up;
 mod watches;

@@ -1,13 +1,14 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use punctual::{EventLoop, MissedTicks};
+use punctual::{EventLoop, MissedTicks, Period, Precision};
 
 use crate::common::*;
 use crate::with;
 
 /// Ticks every 10 ms of a timer whose first tick is 35 ms overdue, as (ms from it, missed).
 fn ticks_after_a_stall(rule: MissedTicks) -> Vec<(u128, u64)> {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let start = event_loop.now() - 35 * MS;
     let timer = event_loop.timer().on_missed(rule).starting_at(start);
     timer.every(
@@ -35,8 +36,10 @@ fn a_restart_begins_a_new_grid_after_a_stall() {
 
 #[test]
 fn real_ticks_never_leave_the_grid() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
-    let (start, mut n) = (event_loop.now(), 0);
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let start = event_loop.now();
+    let mut n = 0;
     event_loop.timer().starting_at(start).every(
         300 * US,
         with!(log => move |cx, tick| {
@@ -54,7 +57,8 @@ fn real_ticks_never_leave_the_grid() {
 
 #[test]
 fn a_rescheduled_tick_is_due_when_asked_however_late_it_runs() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let when = event_loop.now() - 95 * MS;
     let record =
         with!(log => move |_: &mut _, tick: punctual::Tick| log.push((tick.due, tick.missed)));
@@ -68,8 +72,10 @@ fn a_rescheduled_tick_is_due_when_asked_however_late_it_runs() {
 
 #[test]
 fn rescheduling_from_the_tick_gives_varying_gaps_without_drift() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
-    let (start, mut gap) = (event_loop.now(), MS);
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let start = event_loop.now();
+    let mut gap = MS;
     event_loop.run_every(
         MS,
         with!(log => move |cx, tick| {
@@ -84,7 +90,8 @@ fn rescheduling_from_the_tick_gives_varying_gaps_without_drift() {
 
 #[test]
 fn a_periodic_timer_that_cancels_itself_is_removed_once_when_it_returns() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let held = log.on_drop("dropped");
     event_loop.run_every(
         MS,
@@ -114,5 +121,127 @@ fn a_zero_period_means_once_a_turn() {
 }
 
 fn post_some(event_loop: &EventLoop) {
-    (0..10).for_each(|_| event_loop.handle().post(|_| ()).unwrap());
+    for _ in 0..10 {
+        event_loop.handle().post(|_| ()).unwrap();
+    }
+}
+
+#[test]
+fn a_tick_after_a_stall_says_how_late_it_really_is() {
+    for (rule, expected) in [
+        (MissedTicks::Skip, &[35, 0][..]),
+        (MissedTicks::Restart, &[35, 0]),
+        (MissedTicks::Burst, &[35, 25, 15, 5, 0]),
+    ] {
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
+        let start = event_loop.now() - 35 * MS;
+        let timer = event_loop.timer().on_missed(rule).starting_at(start);
+        timer.every(10 * MS, with!(log => move |_, tick| log.push(tick.late.as_millis())));
+        run_for(&mut event_loop, 11 * MS);
+        assert_eq!(log.entries(), expected);
+    }
+}
+
+#[test]
+fn a_ticks_lateness_includes_the_slack_that_it_used() {
+    let mut event_loop = virtual_loop();
+    event_loop.timer().precision(Precision::Within(8 * MS)).every(10 * MS, |cx, tick| {
+        assert!(!tick.late.is_zero());
+        assert_eq!(tick.late, cx.now() - tick.due);
+        cx.stop();
+    });
+    event_loop.run().unwrap();
+}
+
+const NTSC: Period = Period::ticks_per(60_000, Duration::from_secs(1_001));
+
+/// The exact time of an NTSC frame, rounded up to a nanosecond.
+fn frame_time(frame: u64) -> Duration {
+    Duration::from_nanos((u128::from(frame) * 1_001_000_000_000).div_ceil(60_000) as u64)
+}
+
+#[test]
+fn a_ratio_never_drifts() {
+    let mut event_loop = virtual_loop();
+    let start = event_loop.now();
+    let mut frame = 0;
+    event_loop.run_every(NTSC, move |cx, tick| {
+        frame += 1;
+        assert_eq!((tick.due - start, cx.now()), (frame_time(frame), tick.due));
+        if frame == 120_000 {
+            cx.stop();
+        }
+    });
+    event_loop.run().unwrap();
+    assert_eq!(event_loop.now() - start, 2_002 * SECOND);
+}
+
+#[test]
+fn a_ratio_keeps_its_grid_through_a_stall_and_restarts_it_when_rescheduled() {
+    for stalled in 1..10 {
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
+        let start = event_loop.now() - frame_time(stalled);
+        let record =
+            with!(log => move |_: &mut _, tick: punctual::Tick| log.push((tick.due, tick.missed)));
+        let id = event_loop.timer().starting_at(start).every(NTSC, record);
+        run_for(&mut event_loop, 40 * MS);
+        let restart = event_loop.now();
+        event_loop.reschedule(id, restart);
+        run_for(&mut event_loop, 40 * MS);
+
+        let expected = [
+            (start + frame_time(stalled), stalled),
+            (start + frame_time(stalled + 1), 0),
+            (start + frame_time(stalled + 2), 0),
+            (restart, 0),
+            (restart + frame_time(1), 0),
+            (restart + frame_time(2), 0),
+        ];
+        assert_eq!(log.entries(), expected);
+    }
+}
+
+#[test]
+fn a_ratio_of_no_ticks_never_ticks() {
+    let mut event_loop = virtual_loop();
+    event_loop.run_every(Period::ticks_per(0, SECOND), |_, _| panic!("it ticked"));
+    run_for(&mut event_loop, 1_000 * SECOND);
+    assert_eq!(event_loop.handle().stats().lateness.count, 1);
+}
+
+#[test]
+fn aligned_ticks_are_at_whole_periods_since_the_epoch_from_any_thread() {
+    let mut event_loop = virtual_loop();
+    let dates = [Log::new(), Log::new()];
+    let [here, afar] = dates.clone().map(|dates| {
+        move |cx: &mut punctual::Context, _| {
+            dates.push(cx.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap());
+        }
+    });
+    let started = event_loop.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap();
+    event_loop.timer().aligned_to_system_time().every(NTSC, here);
+    event_loop.handle().timer().aligned_to_system_time().every(NTSC, afar).unwrap();
+    run_for(&mut event_loop, SECOND);
+
+    let first = (started.as_nanos() * 60_000).div_ceil(1_001_000_000_000) as u64;
+    // Windows keeps dates to 100 ns.
+    let as_a_date =
+        |time| (SystemTime::UNIX_EPOCH + time).duration_since(SystemTime::UNIX_EPOCH).unwrap();
+    let expected: Vec<_> = (first..first + 59).map(frame_time).map(as_a_date).collect();
+    assert_eq!(dates[0].entries()[..59], expected);
+    assert_eq!(dates[1].entries()[..59], expected);
+}
+
+#[test]
+fn an_aligned_timer_that_is_rescheduled_is_an_ordinary_one() {
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let start = event_loop.now();
+    let timer = event_loop.timer().aligned_to_system_time();
+    let id = timer.every(SECOND, with!(log => move |cx, _| log.push(cx.now() - start)));
+    event_loop.reschedule(id, start + 7 * MS);
+    run_for(&mut event_loop, 3 * SECOND);
+    assert_eq!(log.entries(), [0, 1, 2].map(|seconds| seconds * SECOND + 7 * MS));
 }

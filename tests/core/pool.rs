@@ -59,7 +59,8 @@ fn a_stopped_loop_closes_and_is_picked_no_more() {
 
 #[test]
 fn dropping_a_pool_waits_for_its_hooks() {
-    let (pool, log) = (pool(3), Log::new());
+    let pool = pool(3);
+    let log = Log::new();
     for handle in pool.handles() {
         let hook = log.record(());
         handle.post(|cx| cx.on_shutdown(hook)).unwrap();
@@ -70,7 +71,8 @@ fn dropping_a_pool_waits_for_its_hooks() {
 
 #[test]
 fn a_pool_can_be_dropped_on_its_own_thread() {
-    let (pool, (done, dropped)) = (pool(2), mpsc::channel());
+    let pool = pool(2);
+    let (done, dropped) = mpsc::channel();
     let handles = pool.handles().to_vec();
     handles[0]
         .post(move |_| {

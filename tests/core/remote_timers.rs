@@ -7,8 +7,10 @@ use crate::with;
 
 #[test]
 fn remote_timers_take_the_same_options_and_outlive_their_handles() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
-    let (handle, start) = (event_loop.handle(), event_loop.now());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let handle = event_loop.handle();
+    let start = event_loop.now();
     handle.run_at(start + 2 * MS, log.record("at")).unwrap();
     handle.timer().precision(Precision::Exact).after(MS, log.record("after")).unwrap();
     let burst = handle.timer().on_missed(MissedTicks::Burst).starting_at(start - SECOND);
@@ -19,11 +21,14 @@ fn remote_timers_take_the_same_options_and_outlive_their_handles() {
 
 #[test]
 fn cancel_is_true_exactly_when_it_kept_the_callback_from_starting() {
-    let (pool, ran) = (pool(1), Log::new());
+    let pool = pool(1);
+    let ran = Log::new();
     let mut expected = Vec::new();
     for i in 0..2_000 {
         let timer = pool.pick().run_after(Duration::ZERO, ran.record(i)).unwrap();
-        (0..i % 8).for_each(|_| std::thread::yield_now());
+        for _ in 0..i % 8 {
+            std::thread::yield_now();
+        }
         if !timer.cancel() {
             expected.push(i);
         }
@@ -35,8 +40,10 @@ fn cancel_is_true_exactly_when_it_kept_the_callback_from_starting() {
 
 #[test]
 fn a_remote_change_holds_before_the_loop_has_heard_of_it() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
-    let (handle, start) = (event_loop.handle(), event_loop.now());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let handle = event_loop.handle();
+    let start = event_loop.now();
     let cancelled = handle.run_after(MS, |_| panic!("it was cancelled")).unwrap();
     let moved = handle.run_after(MS, with!(log => move |cx| log.push(cx.now() - start))).unwrap();
     // Armed ahead of the two, so it runs first in the same pass.
@@ -56,8 +63,10 @@ fn a_remote_change_holds_before_the_loop_has_heard_of_it() {
 
 #[test]
 fn a_remote_periodic_timer_can_be_hastened_and_cancelled() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
-    let (handle, start) = (event_loop.handle(), event_loop.now());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let handle = event_loop.handle();
+    let start = event_loop.now();
     let timer =
         handle.run_every(10 * MS, with!(log => move |_, tick| log.push(tick.due - start))).unwrap();
     assert!(timer.reschedule(start + MS));
@@ -92,7 +101,8 @@ fn many_reschedules_cost_one_waiting_task() {
 
 #[test]
 fn a_remote_timer_does_not_wait_for_the_end_of_an_io_batch() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let _peers = [(); 2].map(|()| {
         let (near, far) = ready_pair();
         let on_ready = with!(log => move |cx: &mut punctual::Context, _: &_, _| {

@@ -10,9 +10,11 @@ use crate::with;
 
 #[test]
 fn dropping_a_loop_runs_tasks_then_hooks_then_drops_the_rest() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let handle = event_loop.handle();
-    let (watch, timer) = (log.on_drop("watch dropped"), log.on_drop("timer dropped"));
+    let watch = log.on_drop("watch dropped");
+    let timer = log.on_drop("timer dropped");
     event_loop.storage().insert(log.on_drop("storage dropped"));
     event_loop
         .watch(pair().0, Interest::WRITE, move |_, _, _| panic!("{:?}", watch.keep()))
@@ -41,7 +43,8 @@ fn dropping_a_loop_runs_tasks_then_hooks_then_drops_the_rest() {
 #[test]
 fn every_post_accepted_while_the_loop_ends_runs() {
     for _ in 0..50 {
-        let (pool, ran) = (pool(1), Arc::new(AtomicUsize::new(0)));
+        let pool = pool(1);
+        let ran = Arc::new(AtomicUsize::new(0));
         let handle = pool.pick().clone();
         let poster = thread::spawn(with!(ran => move || {
             let post = || handle.post(with!(ran => move |_| _ = ran.fetch_add(1, Relaxed)));
@@ -58,7 +61,8 @@ fn deferred_work_that_renews_itself_does_not_keep_a_loop_alive() {
     fn again(cx: &mut Context) {
         cx.defer(again);
     }
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     event_loop.defer(again);
     event_loop.on_shutdown(log.record("hook"));
     drop(event_loop);

@@ -8,16 +8,21 @@ use crate::common::*;
 
 #[test]
 fn stats_can_be_read_while_the_loop_is_stuck() {
-    let (pool, (near, _far)) = (pool(1), pair());
+    let pool = pool(1);
+    let (near, _far) = pair();
     let handle = pool.pick();
     handle
         .call(|cx| {
             cx.watch(near, Interest::READ, |_, _, _| ()).unwrap();
-            (0..3).for_each(|_| _ = cx.run_after(PATIENCE, |_| ()));
+            for _ in 0..3 {
+                cx.run_after(PATIENCE, |_| ());
+            }
         })
         .unwrap();
     let _blocked = block(handle);
-    (0..5).for_each(|_| handle.post(|_| ()).unwrap());
+    for _ in 0..5 {
+        handle.post(|_| ()).unwrap();
+    }
 
     let stats = handle.stats();
 
@@ -29,7 +34,9 @@ fn stats_can_be_read_while_the_loop_is_stuck() {
 fn lateness_is_measured_from_the_deadline() {
     let mut event_loop = virtual_loop();
     let now = event_loop.now();
-    (1..=100).for_each(|late| _ = event_loop.run_at(now - late * MS, |_| ()));
+    for late in 1..=100 {
+        event_loop.run_at(now - late * MS, |_| ());
+    }
     turn(&mut event_loop);
 
     let lateness = event_loop.handle().stats().lateness;
@@ -53,7 +60,9 @@ fn reports_of(mut event_loop: EventLoop) -> String {
 
     impl io::Write for &Sink {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            bytes.iter().for_each(|&byte| self.0.push(byte));
+            for &byte in bytes {
+                self.0.push(byte);
+            }
             Ok(bytes.len())
         }
 

@@ -10,14 +10,17 @@ use crate::with;
 fn steps(cx: &mut Context, count: usize, mut f: impl FnMut(&mut Context, usize) + 'static) {
     let mut numbers = 0..count;
     cx.run_in_steps(move |cx| {
-        numbers.next().into_iter().for_each(|number| f(cx, number));
+        if let Some(number) = numbers.next() {
+            f(cx, number);
+        }
         if numbers.is_empty() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
 }
 
 #[test]
 fn timers_fire_between_steps_and_the_job_goes_on_before_the_next_callback() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let step = with!(log => move |cx: &mut Context, _| {
         log.push("step");
         cx.run_after(Duration::ZERO, log.record("timer"));
@@ -34,12 +37,16 @@ fn timers_fire_between_steps_and_the_job_goes_on_before_the_next_callback() {
 
 #[test]
 fn a_long_job_shares_its_turns_with_io_and_keeps_its_order() {
-    let (mut event_loop, log, (near, _far)) = (virtual_loop(), Log::new(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let (near, _far) = ready_pair();
     let start = event_loop.now();
     event_loop.run_after(SECOND, |_| ());
     event_loop.watch(near, Interest::READ, with!(log => move |_, _, _| log.push(None))).unwrap();
     steps(&mut event_loop, 2_100, with!(log => move |_, number| log.push(Some(number))));
-    (0..3).for_each(|_| event_loop.run_once(None).unwrap());
+    for _ in 0..3 {
+        event_loop.run_once(None).unwrap();
+    }
 
     let shares = [0..1_024, 1_024..2_048, 2_048..2_100];
     let expected = shares.into_iter().flat_map(|share| share.map(Some).chain([None]));
@@ -49,7 +56,8 @@ fn a_long_job_shares_its_turns_with_io_and_keeps_its_order() {
 
 #[test]
 fn a_timers_job_and_what_it_defers_go_ahead_of_the_job_that_it_interrupted() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let inner = with!(log => move |cx: &mut Context, _| {
         log.push("inner");
         cx.defer(log.record("flush"));
@@ -69,7 +77,8 @@ fn jobs_that_start_jobs_for_ever_starve_nothing() {
     fn again(cx: &mut Context) {
         steps(cx, 1, |cx, _| _ = (!cx.handle().is_closed()).then(|| again(cx)));
     }
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     again(&mut event_loop);
     event_loop.handle().post(log.record("task")).unwrap();
     turn(&mut event_loop);
@@ -78,7 +87,8 @@ fn jobs_that_start_jobs_for_ever_starve_nothing() {
 
 #[test]
 fn a_panic_ends_only_its_own_job() {
-    let (mut event_loop, log) = (forgiving_loop(), Log::new());
+    let mut event_loop = forgiving_loop();
+    let log = Log::new();
     steps(&mut event_loop, 9, |_, _| panic!("on purpose"));
     steps(&mut event_loop, 2, with!(log => move |_, number| log.push(number)));
     turns(&mut event_loop, 2);
@@ -87,7 +97,8 @@ fn a_panic_ends_only_its_own_job() {
 
 #[test]
 fn a_dropped_loop_finishes_its_jobs_and_gives_up_on_an_endless_one() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let dropped = log.on_drop(usize::MAX);
     steps(&mut event_loop, usize::MAX, move |_, _| dropped.keep());
     steps(&mut event_loop, 1_500, with!(log => move |_, number| log.push(number)));
@@ -97,7 +108,8 @@ fn a_dropped_loop_finishes_its_jobs_and_gives_up_on_an_endless_one() {
 
 #[test]
 fn at_a_drop_slow_steps_neither_outlast_the_limit_nor_crowd_out_another_job() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let slow =
         with!(log => move |_: &mut Context, _| (log.push("slow"), std::thread::sleep(400 * MS)).0);
     steps(&mut event_loop, 9, slow);
@@ -123,7 +135,8 @@ fn timers_fire_between_deferred_jobs_however_deep_the_timers_that_deferred_them(
         });
     }
     for depth in 0..6 {
-        let (mut event_loop, log) = (virtual_loop(), Log::new());
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
         nest(&mut event_loop, depth, log.clone());
         turns(&mut event_loop, 9);
         assert_eq!(log.entries(), ["job", "timer"].repeat(3), "at depth {depth}");
@@ -132,7 +145,9 @@ fn timers_fire_between_deferred_jobs_however_deep_the_timers_that_deferred_them(
 
 #[test]
 fn timers_that_defer_more_than_gets_done_are_held_back() {
-    let (mut event_loop, given, done) = (real_loop(), Log::new(), Log::new());
+    let mut event_loop = real_loop();
+    let given = Log::new();
+    let done = Log::new();
     let tick = with!(given, done => move |cx: &mut Context, _| {
         for done in [(); 2].map(|()| done.clone()) {
             given.push(());
@@ -149,12 +164,27 @@ fn a_remote_timer_waits_for_no_step_deferred_job_or_urgent_task() {
     type Work = Box<dyn Fn(&mut Context) + Send>;
     let starts: [fn(&mut Context, [Work; 2]); 4] = [
         |cx, work| steps(cx, 2, move |cx, number| work[number](cx)),
-        |cx, work| work.into_iter().for_each(|work| cx.defer(work)),
-        |cx, work| _ = cx.run_at(cx.now(), |cx| work.into_iter().for_each(|work| cx.defer(work))),
-        |cx, work| work.into_iter().for_each(|work| cx.handle().post_first(work).unwrap()),
+        |cx, work| {
+            for work in work {
+                cx.defer(work);
+            }
+        },
+        |cx, work| {
+            _ = cx.run_at(cx.now(), |cx| {
+                for work in work {
+                    cx.defer(work);
+                }
+            })
+        },
+        |cx, work| {
+            for work in work {
+                cx.handle().post_first(work).unwrap();
+            }
+        },
     ];
     for start in starts {
-        let (mut event_loop, log) = (virtual_loop(), Log::new());
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
         let work = with!(log => move |cx: &mut Context| {
             log.push("work");
             cx.handle().run_after(Duration::ZERO, log.record("timer")).unwrap();
@@ -169,8 +199,11 @@ fn a_remote_timer_waits_for_no_step_deferred_job_or_urgent_task() {
 #[test]
 fn a_remote_timer_is_armed_before_a_later_post_runs() {
     let mut event_loop = virtual_loop();
-    let (handle, log) = (event_loop.handle(), Log::new());
-    (0..3_000).for_each(|_| _ = handle.run_after(SECOND, |_| ()).unwrap());
+    let handle = event_loop.handle();
+    let log = Log::new();
+    for _ in 0..3_000 {
+        handle.run_after(SECOND, |_| ()).unwrap();
+    }
     handle.post(with!(log => move |cx| log.push(cx.handle().stats().timers))).unwrap();
     turn(&mut event_loop);
     assert_eq!(log.entries(), [3_000]);

@@ -43,7 +43,8 @@ fn no_wake_up_is_lost_on_a_loop_that_keeps_falling_asleep() {
 
 #[test]
 fn a_post_from_the_loop_does_not_run_inline() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     event_loop.defer(with!(log => move |cx| {
         cx.handle().post(log.record("posted")).unwrap();
         log.push("returned");
@@ -54,20 +55,24 @@ fn a_post_from_the_loop_does_not_run_inline() {
 
 #[test]
 fn first_tasks_overtake_waiting_ones_and_keep_their_own_order() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let handle = event_loop.handle();
     handle
         .post(with!(log => move |cx| cx.handle().post_first(log.record(3_000)).unwrap()))
         .unwrap();
     handle.post(log.record(3_001)).unwrap();
-    (0..3_000).for_each(|i| handle.post_first(log.record(i)).unwrap());
+    for i in 0..3_000 {
+        handle.post_first(log.record(i)).unwrap();
+    }
     turns(&mut event_loop, 3);
     assert!(log.entries().into_iter().eq(0..3_002));
 }
 
 #[test]
 fn try_post_hands_the_closure_back_when_full_or_closed() {
-    let (mut event_loop, log) = (options().task_limit(2).build().unwrap(), Log::new());
+    let mut event_loop = options().task_limit(2).build().unwrap();
+    let log = Log::new();
     let handle = event_loop.handle();
     handle.try_post(log.record(1)).unwrap();
     handle.post(log.record(2)).unwrap();
@@ -85,7 +90,8 @@ fn try_post_hands_the_closure_back_when_full_or_closed() {
 
 #[test]
 fn stop_ends_the_run_after_the_turn_and_the_loop_can_run_again() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     event_loop.run_after(MS, |cx| cx.stop());
     event_loop.run_after(MS, log.record("same turn"));
     event_loop.run_after(2 * MS, log.record("next run"));
@@ -124,7 +130,8 @@ fn a_stop_from_another_thread_wakes_the_loop() {
 
 #[test]
 fn destructors_may_use_the_loop_since_no_lock_is_held() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let handle = event_loop.handle();
     let reentrant =
         || OnDrop(Some(with!(handle, log => move || log.push(handle.post(|_| ()).is_ok()))));
@@ -143,7 +150,8 @@ fn destructors_may_use_the_loop_since_no_lock_is_held() {
 
 #[test]
 fn the_current_handle_is_that_of_the_innermost_running_loop() {
-    let (mut outer, log) = (virtual_loop(), Log::new());
+    let mut outer = virtual_loop();
+    let log = Log::new();
     outer.defer(with!(log => move |cx| {
         let mut inner = virtual_loop();
         inner.defer(with!(log => move |cx| log.push(Handle::current() == Some(cx.handle()))));
@@ -157,7 +165,8 @@ fn the_current_handle_is_that_of_the_innermost_running_loop() {
 
 #[test]
 fn storage_holds_one_value_of_each_type_for_each_loop() {
-    let (mut ours, mut theirs) = (virtual_loop(), virtual_loop());
+    let mut ours = virtual_loop();
+    let mut theirs = virtual_loop();
     assert_eq!(ours.storage().insert(1u8), None);
     assert_eq!(ours.storage().insert(2u8).as_deref(), Some(&1));
     assert_eq!(*ours.storage().get_or_insert_with(|| "text"), "text");
@@ -169,12 +178,15 @@ fn storage_holds_one_value_of_each_type_for_each_loop() {
 
 #[test]
 fn the_task_limit_counts_tasks_that_the_loop_has_taken_and_not_run() {
-    let (mut event_loop, log) = (options().task_limit(3).build().unwrap(), Log::new());
+    let mut event_loop = options().task_limit(3).build().unwrap();
+    let log = Log::new();
     let fill = with!(log => move |cx: &mut punctual::Context| {
         log.push((0..9).take_while(|_| cx.handle().try_post(|_| ()).is_ok()).count());
     });
     event_loop.handle().post(fill).unwrap();
-    (0..2).for_each(|_| event_loop.handle().post(|_| ()).unwrap());
+    for _ in 0..2 {
+        event_loop.handle().post(|_| ()).unwrap();
+    }
     turn(&mut event_loop);
     assert_eq!(log.entries(), [1]);
 }

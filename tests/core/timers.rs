@@ -9,7 +9,8 @@ use crate::with;
 #[test]
 fn no_precision_fires_early() {
     for precision in [Precision::Standard, Precision::Exact, Precision::Within(MS)] {
-        let (mut event_loop, on_time) = (real_loop(), Log::new());
+        let mut event_loop = real_loop();
+        let on_time = Log::new();
         let start = Instant::now();
         for i in 0..100 {
             let due = start + 137 * US * i;
@@ -38,7 +39,8 @@ fn a_delay_counts_from_the_call_not_the_start_of_the_turn() {
 
 #[test]
 fn timers_fire_by_deadline_and_ties_as_armed_or_rescheduled() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let tie = event_loop.now() + 2 * MS;
     let postponed = event_loop.run_after(MS, log.record("postponed"));
     let hastened = event_loop.run_after(3 * MS, log.record("hastened"));
@@ -60,7 +62,8 @@ fn timers_fire_by_deadline_and_ties_as_armed_or_rescheduled() {
 
 #[test]
 fn a_timer_armed_during_a_pass_waits_without_holding_up_others() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let long_ago = event_loop.now();
     let moved = event_loop.run_after(SECOND, log.record("moved"));
     event_loop.run_after(
@@ -80,7 +83,9 @@ fn a_timer_armed_during_a_pass_waits_without_holding_up_others() {
 
 #[test]
 fn a_due_timer_cancelled_or_postponed_in_the_same_pass_does_not_fire() {
-    let (mut event_loop, log, ids) = (virtual_loop(), Log::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let ids = Log::new();
     event_loop.run_after(
         MS,
         with!(ids => move |cx| {
@@ -99,7 +104,8 @@ fn a_due_timer_cancelled_or_postponed_in_the_same_pass_does_not_fire() {
 
 #[test]
 fn later_timers_fire_when_the_earliest_is_cancelled() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let log = Log::new();
     let earliest = event_loop.run_after(10 * MS, |_| ());
     event_loop.run_after(20 * MS, log.record("later"));
     event_loop.run_after(PATIENCE, |_| panic!("the later timer never woke the loop"));
@@ -112,7 +118,9 @@ fn later_timers_fire_when_the_earliest_is_cancelled() {
 
 #[test]
 fn a_spent_or_foreign_id_reaches_no_timer() {
-    let (mut ours, mut theirs, log) = (virtual_loop(), virtual_loop(), Log::new());
+    let mut ours = virtual_loop();
+    let mut theirs = virtual_loop();
+    let log = Log::new();
     let foreign = theirs.run_after(MS, |_| ());
     let cancelled = ours.run_after(MS, |_| ());
     assert!(!ours.cancel(foreign));
@@ -131,7 +139,9 @@ fn a_spent_or_foreign_id_reaches_no_timer() {
 
 #[test]
 fn a_one_shot_timer_is_spent_once_it_starts() {
-    let (mut event_loop, id, log) = (virtual_loop(), Log::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let id = Log::new();
+    let log = Log::new();
     id.push(event_loop.run_after(
         MS,
         with!(id, log => move |cx| {
@@ -145,7 +155,8 @@ fn a_one_shot_timer_is_spent_once_it_starts() {
 
 #[test]
 fn cancel_drops_the_closure_before_it_returns() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let held = log.on_drop("dropped");
     let id = event_loop.run_after(SECOND, move |_| held.keep());
     event_loop.cancel(id);
@@ -176,7 +187,8 @@ fn zero_past_and_endless_durations_mean_what_they_say() {
 
 #[test]
 fn within_timers_share_wake_ups_and_keep_their_bound() {
-    let (mut event_loop, fired) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let fired = Log::new();
     for i in 0..1_000 {
         let due = event_loop.now() + 100 * US * i;
         event_loop.timer().precision(Precision::Within(25 * MS)).at(
@@ -197,7 +209,8 @@ fn within_timers_share_wake_ups_and_keep_their_bound() {
 #[test]
 fn the_loops_default_precision_applies_unless_a_timer_chooses() {
     let options = options().virtual_time().precision(Precision::Within(SECOND));
-    let (mut event_loop, log) = (options.build().unwrap(), Log::new());
+    let mut event_loop = options.build().unwrap();
+    let log = Log::new();
     event_loop.run_after(MS, log.record("default"));
     event_loop.timer().precision(Precision::Standard).after(2 * MS, log.record("chosen"));
     run_for(&mut event_loop, SECOND);
@@ -206,7 +219,8 @@ fn the_loops_default_precision_applies_unless_a_timer_chooses() {
 
 #[test]
 fn an_hour_of_virtual_time_runs_every_timer_exactly_on_time() {
-    let (mut event_loop, fired) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let fired = Log::new();
     let start = event_loop.now();
     for i in 0..7_200 {
         let slot = i * 77 % 7_200;
@@ -237,8 +251,11 @@ fn a_spin_budget_outside_zero_to_one_is_refused() {
 #[test]
 fn virtual_time_does_not_chase_timers_that_never_fire() {
     let mut event_loop = virtual_loop();
-    let (handle, start) = (event_loop.handle(), event_loop.now());
-    (0..1_000).for_each(|_| _ = event_loop.run_after(Duration::MAX, |_| ()));
+    let handle = event_loop.handle();
+    let start = event_loop.now();
+    for _ in 0..1_000 {
+        event_loop.run_after(Duration::MAX, |_| ());
+    }
     let stopper = thread::spawn(move || {
         wait_until(|| handle.stats().turns > 0 && handle.busy_for().is_zero());
         handle.stop();
@@ -251,7 +268,8 @@ fn virtual_time_does_not_chase_timers_that_never_fire() {
 #[test]
 fn a_reusable_timer_fires_once_each_time_that_it_is_set_and_never_while_it_is_not() {
     for others in [0, 500] {
-        let (mut event_loop, log) = (virtual_loop(), Log::new());
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
         let start = event_loop.now();
         let _idle: Vec<_> =
             (0..others).map(|_| event_loop.timer().reusable(|_, _| panic!())).collect();
@@ -275,7 +293,8 @@ fn a_reusable_timer_fires_once_each_time_that_it_is_set_and_never_while_it_is_no
 
 #[test]
 fn any_timer_can_be_unset_even_from_its_own_callback() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let once = event_loop.run_after(MS, log.record("once"));
     event_loop
         .run_every(MS, with!(log => move |cx, tick| (log.push("tick"), _ = cx.unset(tick.id)).0));

@@ -14,7 +14,9 @@ fn count_events(event_loop: &mut EventLoop, io: Stream, interest: Interest) -> (
 
 /// Makes two watches ready in one batch. Whichever runs first does `act` to the other.
 fn callbacks_when_one_acts_on_the_other(act: fn(&mut Context, WatchId, &Log)) -> Vec<&'static str> {
-    let (mut event_loop, log, ids) = (virtual_loop(), Log::new(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let ids = Log::new();
     let _peers = [1, 0].map(|other| {
         let (near, far) = ready_pair();
         let id = event_loop.watch(
@@ -55,7 +57,8 @@ fn pausing_holds_for_an_event_already_collected() {
 
 #[test]
 fn a_level_watch_fires_every_turn_while_ready() {
-    let (mut event_loop, (near, _far)) = (virtual_loop(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let (near, _far) = ready_pair();
     let (_, events) = count_events(&mut event_loop, near, Interest::READ);
     turns(&mut event_loop, 3);
     assert_eq!(events.len(), 3);
@@ -64,7 +67,8 @@ fn a_level_watch_fires_every_turn_while_ready() {
 #[cfg(any(windows, polling_test_poll_backend))]
 #[test]
 fn edge_triggering_is_refused_where_the_system_has_none() {
-    let (mut event_loop, (near, _far)) = (virtual_loop(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let (near, _far) = ready_pair();
     let refused = event_loop.try_watch(near, Interest::READ.edge(), |_, _, _| ()).unwrap_err();
     assert_eq!(refused.error.kind(), ErrorKind::Unsupported);
 
@@ -77,7 +81,8 @@ fn edge_triggering_is_refused_where_the_system_has_none() {
 #[cfg(not(any(windows, polling_test_poll_backend)))]
 #[test]
 fn an_edge_watch_fires_for_each_arrival_and_each_modify() {
-    let (mut event_loop, (near, mut far)) = (virtual_loop(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let (near, mut far) = ready_pair();
     let (id, events) = count_events(&mut event_loop, near, Interest::READ.edge());
     turns(&mut event_loop, 3);
     assert_eq!(events.len(), 1);
@@ -94,7 +99,8 @@ fn an_edge_watch_fires_for_each_arrival_and_each_modify() {
 
 #[test]
 fn a_one_shot_watch_that_has_fired_takes_no_turns_even_after_a_hang_up() {
-    let (mut event_loop, (near, far)) = (real_loop(), ready_pair());
+    let mut event_loop = real_loop();
+    let (near, far) = ready_pair();
     let (_, events) =
         count_events(&mut event_loop, near, (Interest::READ | Interest::WRITE).oneshot());
     drop(far);
@@ -105,7 +111,8 @@ fn a_one_shot_watch_that_has_fired_takes_no_turns_even_after_a_hang_up() {
 
 #[test]
 fn a_one_shot_watch_fires_once_for_each_arming() {
-    let (mut event_loop, (near, mut far)) = (virtual_loop(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let (near, mut far) = ready_pair();
     let (id, events) = count_events(&mut event_loop, near, Interest::READ.oneshot());
     turns(&mut event_loop, 2);
     far.write_all(b"y").unwrap();
@@ -118,7 +125,8 @@ fn a_one_shot_watch_fires_once_for_each_arming() {
 
 #[test]
 fn a_paused_watch_takes_no_turns_even_after_a_hang_up() {
-    let (mut event_loop, (near, far)) = (real_loop(), ready_pair());
+    let mut event_loop = real_loop();
+    let (near, far) = ready_pair();
     let (id, events) = count_events(&mut event_loop, near, Interest::NONE);
     drop(far);
     run_for(&mut event_loop, 20 * MS);
@@ -132,7 +140,9 @@ fn a_paused_watch_takes_no_turns_even_after_a_hang_up() {
 #[test]
 fn an_event_says_only_what_was_asked() {
     for interest in [Interest::READ, Interest::WRITE, Interest::READ | Interest::WRITE] {
-        let (mut event_loop, log, (near, _far)) = (virtual_loop(), Log::new(), ready_pair());
+        let mut event_loop = virtual_loop();
+        let log = Log::new();
+        let (near, _far) = ready_pair();
         let id = event_loop.watch(near, interest, with!(log => move |_, _, event| log.push(event)));
         turn(&mut event_loop);
         let event = log.entries()[0];
@@ -146,7 +156,8 @@ fn an_event_says_only_what_was_asked() {
 #[cfg(unix)]
 #[test]
 fn a_hang_up_or_error_counts_as_ready_for_what_was_asked() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let (reader, _) = std::io::pipe().unwrap();
     let (_, writer) = std::io::pipe().unwrap();
     event_loop
@@ -178,7 +189,8 @@ fn a_hang_up_or_error_counts_as_ready_for_what_was_asked() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_terminal_can_be_watched() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let log = Log::new();
     let terminal = std::fs::File::options().read(true).write(true).open("/dev/ptmx").unwrap();
     (&terminal).write_all(b"k").unwrap();
     event_loop
@@ -197,7 +209,8 @@ fn a_terminal_can_be_watched() {
 
 #[test]
 fn a_callback_that_unwatches_itself_keeps_its_object_until_it_returns() {
-    let (mut event_loop, (near, mut far)) = (real_loop(), ready_pair());
+    let mut event_loop = real_loop();
+    let (near, mut far) = ready_pair();
     event_loop
         .watch(near, Interest::READ, |cx, mut near, event| {
             assert!(cx.unwatch(event.id()) && !cx.unwatch(event.id()));
@@ -215,7 +228,8 @@ fn a_callback_that_unwatches_itself_keeps_its_object_until_it_returns() {
 
 #[test]
 fn the_loop_deregisters_before_it_drops_the_object() {
-    let (mut event_loop, (near, _far)) = (real_loop(), ready_pair());
+    let mut event_loop = real_loop();
+    let (near, _far) = ready_pair();
     // The system keeps a registration for as long as any duplicate is open.
     let _duplicate = near.try_clone().unwrap();
     let (id, _) = count_events(&mut event_loop, near, Interest::READ);
@@ -226,7 +240,9 @@ fn the_loop_deregisters_before_it_drops_the_object() {
 
 #[test]
 fn a_second_watch_on_a_descriptor_fails_and_hands_the_object_back() {
-    let (mut event_loop, log, (near, _far)) = (virtual_loop(), Log::new(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
+    let (near, _far) = ready_pair();
     let near = Rc::new(near);
     let id =
         event_loop.watch(near.clone(), Interest::NONE, with!(log => move |_, _, _| log.push(())));
@@ -243,7 +259,9 @@ fn a_second_watch_on_a_descriptor_fails_and_hands_the_object_back() {
 
 #[test]
 fn a_spent_or_foreign_watch_id_reaches_no_watch() {
-    let (mut ours, mut theirs, (near, _far)) = (virtual_loop(), virtual_loop(), ready_pair());
+    let mut ours = virtual_loop();
+    let mut theirs = virtual_loop();
+    let (near, _far) = ready_pair();
     let (foreign, _) = count_events(&mut theirs, pair().0, Interest::READ);
     let (spent, _) = count_events(&mut ours, pair().0, Interest::READ);
     ours.unwatch(spent);
@@ -259,7 +277,8 @@ fn a_spent_or_foreign_watch_id_reaches_no_watch() {
 
 #[test]
 fn a_watched_object_can_be_taken_back_once_its_callback_has_returned() {
-    let (mut event_loop, (near, _far)) = (virtual_loop(), ready_pair());
+    let mut event_loop = virtual_loop();
+    let (near, _far) = ready_pair();
     let taken = Rc::new(RefCell::new(None));
     event_loop
         .watch(

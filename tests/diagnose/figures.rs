@@ -9,7 +9,9 @@ use crate::common::*;
 
 fn fire_late_by(event_loop: &mut EventLoop, lateness: Duration, count: usize) {
     let due = event_loop.now() - lateness;
-    (0..count).for_each(|_| _ = event_loop.run_at(due, |_| ()));
+    for _ in 0..count {
+        event_loop.run_at(due, |_| ());
+    }
     turn(event_loop);
 }
 
@@ -41,7 +43,8 @@ fn a_window_leaves_out_what_came_before_it_and_loops_add_up() {
 fn time_is_counted_by_kind_of_work_if_that_is_asked_for() {
     assert_eq!(real_loop().handle().stats().time, None);
     let mut event_loop = options().diagnostics(Diagnostics::default()).build().unwrap();
-    let (handle, (near, _far)) = (event_loop.handle(), ready_pair());
+    let handle = event_loop.handle();
+    let (near, _far) = ready_pair();
     let time = || handle.stats().time.unwrap();
     let pause = |ms| std::thread::sleep(ms * MS);
 
@@ -123,14 +126,16 @@ mod servers {
 
         impl UdpSession for Tenfold {
             fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
-                (0..10).for_each(|_| _ = peer.send(data));
+                for _ in 0..10 {
+                    peer.send(data);
+                }
             }
         }
 
         let mut sim = Simulation::new(1);
         sim.set_default_link(punctual::sim::Link::default().bandwidth(8_000));
-        let (host, narrow) =
-            (sim.host("server").start(|_| Ok(()))?, UdpSocket::builder().send_buffer_size(1));
+        let host = sim.host("server").start(|_| Ok(()))?;
+        let narrow = UdpSocket::builder().send_buffer_size(1);
         let server = sim.call(host, |cx| {
             UdpServer::bind("10.0.0.1:80")?.socket_options(narrow).serve_local(cx, || Tenfold)
         })??;
@@ -148,5 +153,40 @@ mod servers {
                 && stats.closes.iter().eq([("idle_timeout", 1)])
         );
         Ok(())
+    }
+}
+
+/// How long a loop with these options has spun, after twenty waits that `wait` has made.
+fn spun(
+    options: punctual::Builder,
+    wait: impl Fn(&mut punctual::EventLoop),
+) -> std::time::Duration {
+    let mut event_loop = options.report_slow_callbacks(PATIENCE).build().unwrap();
+    for _ in 0..20 {
+        wait(&mut event_loop);
+    }
+    event_loop.handle().stats().time.unwrap().spinning
+}
+
+#[test]
+fn the_loop_never_spins_for_slack_or_a_timeout_or_with_no_budget() {
+    use punctual::{EventLoop, Precision};
+
+    let timer = |event_loop: &mut EventLoop| run_for(event_loop, MS);
+    let timeout = |event_loop: &mut EventLoop| {
+        event_loop.timer().timeout_after(MS, |cx| cx.stop());
+        event_loop.run().unwrap();
+    };
+    let exact = || options().precision(Precision::Exact);
+    // A machine that is slow to wake a thread may need no spin for the first few.
+    wait_until(|| !spun(options(), timer).is_zero() || !spun(exact(), timer).is_zero());
+
+    assert!(spun(exact().spin_budget(0.0), timer).is_zero());
+    assert!(spun(options().precision(Precision::Within(US)), timer).is_zero());
+    assert!(spun(exact(), timeout).is_zero());
+    #[cfg(feature = "task")]
+    {
+        let limited = || async { punctual::task::timeout(MS, std::future::pending::<()>()).await };
+        assert!(spun(exact(), |it| assert!(it.block_on(limited()).unwrap().is_err())).is_zero());
     }
 }

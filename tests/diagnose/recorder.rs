@@ -56,7 +56,9 @@ fn it_keeps_only_the_latest_and_shows_a_callback_that_is_stuck() {
     let pool = recorded_pool(Diagnostics::default().recorder_size(64), "loop");
     let handle = &pool.handles()[0];
     handle.call(|cx| cx.run_as("early", |_| ())).unwrap();
-    (0..100).for_each(|_| handle.post(|_| ()).unwrap());
+    for _ in 0..100 {
+        handle.post(|_| ()).unwrap();
+    }
     let _release = block(handle);
     let events = events_of(&Recording::of([handle]).unwrap());
     let last = events.last().unwrap();
@@ -69,12 +71,17 @@ fn it_keeps_only_the_latest_and_shows_a_callback_that_is_stuck() {
 
 #[test]
 fn a_late_timer_triggers_a_recording_of_every_loop_off_the_loop() {
-    let (log, minute) = (Log::new(), Duration::from_secs(60));
+    let log = Log::new();
+    let minute = Duration::from_secs(60);
     let take =
         with!(log => move |_: &_, it: &Recording| log.push((Handle::current(), events_of(it))));
     let pool = recorded_pool(Diagnostics::default().late_after(minute).on_recording(take), "loop");
     pool.handles()[0]
-        .post(move |cx| (0..5).for_each(|_| _ = cx.run_at(cx.now() - 2 * minute, |_| ())))
+        .post(move |cx| {
+            for _ in 0..5 {
+                cx.run_at(cx.now() - 2 * minute, |_| ());
+            }
+        })
         .unwrap();
     wait_until(|| log.len() > 0);
     let (current, events) = log.entries().remove(0);

@@ -21,7 +21,9 @@ fn reports_are_limited_in_rate_and_say_how_many_were_left_out() {
     let mut event_loop = options().diagnostics(diagnostics).build().unwrap();
     let long_ago = event_loop.now() - 2 * THRESHOLD;
     event_loop.run_after(MS, |_| ());
-    (0..10).for_each(|_| _ = event_loop.run_at(long_ago, |_| ()));
+    for _ in 0..10 {
+        event_loop.run_at(long_ago, |_| ());
+    }
     run_for(&mut event_loop, SECOND + 10 * MS);
     assert_eq!(log.entries(), [(long_ago, 0); 3]);
 

@@ -55,7 +55,8 @@ fn program(log: &Log) -> NestedLoop {
 #[test]
 fn every_kind_of_work_wakes_calloop() {
     for mode in [Mode::Level, Mode::Edge] {
-        let (log, mut host) = (Log::new(), calloop::EventLoop::<bool>::try_new().unwrap());
+        let log = Log::new();
+        let mut host = calloop::EventLoop::<bool>::try_new().unwrap();
         let mut nested = program(&log);
         let descriptor = std::os::fd::AsFd::as_fd(&nested).try_clone_to_owned().unwrap();
         let source = Generic::new(descriptor, calloop::Interest::READ, mode);
@@ -64,7 +65,8 @@ fn every_kind_of_work_wakes_calloop() {
             Ok(PostAction::Continue)
         };
         host.handle().insert_source(source, turn).unwrap();
-        let (start, mut has_stopped) = (Instant::now(), false);
+        let start = Instant::now();
+        let mut has_stopped = false;
         while !has_stopped && start.elapsed() < PATIENCE {
             host.dispatch(PATIENCE, &mut has_stopped).unwrap();
         }
@@ -77,7 +79,8 @@ fn every_kind_of_work_wakes_tokio() {
     let log = Log::new();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let drive = async {
-        let (nested, interest) = (program(&log), tokio::io::Interest::READABLE);
+        let nested = program(&log);
+        let interest = tokio::io::Interest::READABLE;
         // SAFETY: the loop keeps its one descriptor open for as long as it lives.
         let mut nested = unsafe { AsyncFd::register_with_interest(nested, interest) }?;
         loop {

@@ -18,7 +18,8 @@ struct Host {
 
 impl Host {
     fn of(event_loop: EventLoop) -> Host {
-        let (mut outer, edges) = (real_loop(), Log::new());
+        let mut outer = real_loop();
+        let edges = Log::new();
         let nested = event_loop.into_nested().unwrap();
         let descriptor = nested.as_fd().try_clone_to_owned().unwrap();
         let note = with!(edges => move |_: &mut _, _: &_, _| edges.push(()));
@@ -49,7 +50,8 @@ impl Host {
     fn settle(&mut self) {
         let turn_if_woken = |_| self.is_woken_within(MS) && self.nested.turn().is_ok();
         assert!(!(0..100).all(turn_if_woken), "it never came to rest");
-        let (mut level, descriptor) = (real_loop(), self.nested.as_fd().try_clone_to_owned());
+        let mut level = real_loop();
+        let descriptor = self.nested.as_fd().try_clone_to_owned();
         level.watch(descriptor.unwrap(), Interest::READ, |_, _, _| panic!("readable")).unwrap();
         turn(&mut level);
     }
@@ -57,8 +59,10 @@ impl Host {
 
 #[test]
 fn what_is_added_between_turns_wakes_the_host_which_then_rests() {
-    let (mut host, log) = (Host::new(), Log::new());
-    let (handle, local) = (host.nested.handle(), host.nested.local_handle());
+    let mut host = Host::new();
+    let log = Log::new();
+    let handle = host.nested.handle();
+    let local = host.nested.local_handle();
     let additions: [&dyn Fn(&mut NestedLoop); 6] = [
         &|_| handle.post(log.record(())).unwrap(),
         &|_| _ = handle.run_after(MS, log.record(())).unwrap(),
@@ -76,7 +80,8 @@ fn what_is_added_between_turns_wakes_the_host_which_then_rests() {
 
 #[test]
 fn work_that_a_loop_had_before_it_was_nested_is_kept() {
-    let (mut event_loop, log) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let log = Log::new();
     event_loop.run_after(2 * MS, log.record("timer"));
     event_loop.handle().post(log.record("post")).unwrap();
     Host::of(event_loop).run_until(|| log.len() == 2);
@@ -93,7 +98,9 @@ fn a_turn_does_not_wait_for_a_timer() {
 
 #[test]
 fn a_periodic_timer_is_never_early_and_a_cancelled_one_wakes_nobody() {
-    let (mut host, log, start) = (Host::new(), Log::new(), Instant::now());
+    let mut host = Host::new();
+    let log = Log::new();
+    let start = Instant::now();
     let id = host.nested.run_every(10 * MS, with!(log => move |_, _| log.push(start.elapsed())));
     host.run_until(|| log.len() >= 3);
     assert!(log.entries().into_iter().zip(1..).all(|(at, count)| at >= 10 * MS * count));
@@ -104,7 +111,9 @@ fn a_periodic_timer_is_never_early_and_a_cancelled_one_wakes_nobody() {
 
 #[test]
 fn a_socket_that_is_left_ready_makes_a_new_edge() {
-    let (mut host, log, (near, mut far)) = (Host::new(), Log::new(), pair());
+    let mut host = Host::new();
+    let log = Log::new();
+    let (near, mut far) = pair();
     let read_one = with!(log => move |_: &mut _, mut near: &Stream, _| {
         log.push(near.read(&mut [0]).unwrap());
     });
@@ -123,7 +132,8 @@ fn work_that_takes_many_turns_asks_for_each() {
             cx.handle().post(move |cx| again(cx, log)).unwrap();
         }
     }
-    let (mut host, log) = (Host::new(), Log::new());
+    let mut host = Host::new();
+    let log = Log::new();
     again(&mut host.nested, log.clone());
     host.run_until(|| log.len() == 50);
     host.settle();
@@ -142,7 +152,8 @@ fn a_stop_from_another_thread_is_reported_once() {
 
 #[test]
 fn the_work_that_a_panic_leaves_wakes_the_host_again() {
-    let (mut host, log) = (Host::new(), Log::new());
+    let mut host = Host::new();
+    let log = Log::new();
     host.nested.defer(with!(log => move |cx| {
         cx.run_after(MS, log.record(()));
         panic!("planned");
@@ -180,7 +191,8 @@ fn sessions_are_served_and_time_out() {
 #[test]
 #[cfg(feature = "task")]
 fn a_future_that_the_host_wakes_is_polled() {
-    let (mut host, log) = (Host::new(), Log::new());
+    let mut host = Host::new();
+    let log = Log::new();
     let (send, receive) = tokio::sync::oneshot::channel();
     host.nested.spawn(with!(log => async move { log.push(receive.await.unwrap()) }));
     host.settle();

@@ -16,6 +16,7 @@ use crate::common::*;
 use crate::rig::pattern;
 use crate::with;
 
+/// Makes a `real` and a `simulated` test of each of the async functions below.
 macro_rules! alike {
     ($($name:ident)*) => {$(
         mod $name {
@@ -42,13 +43,17 @@ alike! {
     a_port_that_nobody_listens_on_refuses
     each_end_knows_both_addresses
     a_half_closed_stream_still_carries_bytes_the_other_way
-    closing_with_input_unread_resets_but_what_was_sent_before_is_read_first
+    closing_with_input_unread_resets
+    unread_input_does_not_reset_a_stream_that_has_written
+    what_was_sent_before_a_reset_is_read_first
     writing_to_a_peer_that_has_closed_breaks_the_pipe
     closing_a_listener_resets_those_that_it_had_not_accepted
     a_writer_is_held_back_until_its_peer_reads_and_a_close_loses_nothing
     a_dual_stack_socket_sees_ipv4_peers_as_mapped
     datagrams_keep_their_bounds_and_lose_what_does_not_fit
     a_connected_datagram_socket_hears_only_its_peer_and_of_refusals
+    a_datagram_for_the_wildcard_address_reaches_this_host
+    the_default_receive_buffer_holds_a_hitch
     a_full_receive_buffer_drops_and_counts
     marks_local_addresses_and_times_of_arrival_come_with_a_datagram
     a_udp_server_on_a_pool_keeps_one_session_for_each_peer
@@ -74,6 +79,7 @@ async fn streams() -> io::Result<(TcpStream, TcpStream)> {
     Ok((TcpStream::connect(listener.local_addr()?).await?, listener.accept().await?.0))
 }
 
+/// Reads to the end. Returns the bytes, and the error that ended the stream, if any did.
 async fn rest_of(mut stream: &TcpStream) -> (Vec<u8>, Option<ErrorKind>) {
     let mut bytes = Vec::new();
     let end = kind(stream.read_to_end(&mut bytes).await);
@@ -131,17 +137,49 @@ async fn a_half_closed_stream_still_carries_bytes_the_other_way() -> io::Result<
     Ok(())
 }
 
-async fn closing_with_input_unread_resets_but_what_was_sent_before_is_read_first() -> io::Result<()>
-{
+async fn closing_with_input_unread_resets() -> io::Result<()> {
+    let (mut near, far) = streams().await?;
+    near.write_all(b"unread").await?;
+    far.peek(&mut [0]).await?;
+    drop(far);
+    until(|| kind(near.peer_addr()) == Some(ErrorKind::NotConnected)).await;
+    assert_eq!(rest_of(&near).await, (Vec::new(), Some(ErrorKind::ConnectionReset)));
+    assert_eq!(rest_of(&near).await, (Vec::new(), None), "the error is given once");
+    assert_eq!(kind(near.write(b"x").await), Some(ErrorKind::BrokenPipe));
+    Ok(())
+}
+
+async fn unread_input_does_not_reset_a_stream_that_has_written() -> io::Result<()> {
     let (mut near, mut far) = streams().await?;
     near.write_all(b"unread").await?;
     far.peek(&mut [0]).await?;
     far.write_all(b"last words").await?;
     drop(far);
-    until(|| kind(near.peer_addr()) == Some(ErrorKind::NotConnected)).await;
-    assert_eq!(rest_of(&near).await, (b"last words".into(), Some(ErrorKind::ConnectionReset)));
-    assert_eq!(rest_of(&near).await, (Vec::new(), None), "the error is given once");
-    assert_eq!(kind(near.write(b"x").await), Some(ErrorKind::BrokenPipe));
+    assert_eq!(rest_of(&near).await, (b"last words".into(), None));
+    Ok(())
+}
+
+async fn what_was_sent_before_a_reset_is_read_first() -> io::Result<()> {
+    struct Curt;
+
+    impl Session for Curt {
+        fn on_open(&mut self, conn: &mut Connection<'_>) {
+            conn.send(b"last words");
+        }
+
+        fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
+            conn.abort();
+            data.len()
+        }
+    }
+
+    let pool = Pool::new(1)?;
+    let server = TcpServer::bind(ANY_PORT)?.serve(&pool, || Curt)?;
+    let mut stream = TcpStream::connect(server.local_addr()).await?;
+    stream.peek(&mut [0]).await?;
+    stream.write_all(b"x").await?;
+    until(|| kind(stream.peer_addr()) == Some(ErrorKind::NotConnected)).await;
+    assert_eq!(rest_of(&stream).await, (b"last words".into(), Some(ErrorKind::ConnectionReset)));
     Ok(())
 }
 
@@ -165,7 +203,9 @@ async fn closing_a_listener_resets_those_that_it_had_not_accepted() -> io::Resul
 }
 
 async fn a_writer_is_held_back_until_its_peer_reads_and_a_close_loses_nothing() -> io::Result<()> {
-    let ((mut near, far), block, mut written) = (streams().await?, pattern(50_000), 0);
+    let (mut near, far) = streams().await?;
+    let block = pattern(50_000);
+    let mut written = 0;
     while let Ok(len) = task::timeout(20 * MS, near.write(&block[written % block.len()..])).await {
         written += len?;
         assert!(written < 100 << 20, "it is never held back");
@@ -178,10 +218,12 @@ async fn a_writer_is_held_back_until_its_peer_reads_and_a_close_loses_nothing() 
 }
 
 async fn a_dual_stack_socket_sees_ipv4_peers_as_mapped() -> io::Result<()> {
-    let (listener, datagrams) = (TcpListener::bind("[::]:0")?, UdpSocket::bind("[::]:0")?);
+    let listener = TcpListener::bind("[::]:0")?;
+    let datagrams = UdpSocket::bind("[::]:0")?;
     let to = |bound: SocketAddr| SocketAddr::from(([127, 0, 0, 1], bound.port()));
     let _near = TcpStream::connect(to(listener.local_addr()?)).await?;
-    let ((far, peer), sender) = (listener.accept().await?, UdpSocket::bind(ANY_PORT)?);
+    let (far, peer) = listener.accept().await?;
+    let sender = UdpSocket::bind(ANY_PORT)?;
     sender.send_to(b"x", to(datagrams.local_addr()?)).await?;
     let from = datagrams.recv_from(&mut [0]).await?.1;
     assert_eq!(
@@ -194,15 +236,15 @@ async fn a_dual_stack_socket_sees_ipv4_peers_as_mapped() -> io::Result<()> {
 }
 
 async fn datagrams_keep_their_bounds_and_lose_what_does_not_fit() -> io::Result<()> {
-    let (socket, mut buffer) = (UdpSocket::bind(ANY_PORT)?, [0; 4]);
+    let socket = UdpSocket::bind(ANY_PORT)?;
+    let mut buffer = [0; 4];
     let address = socket.local_addr()?;
     for data in [&b"ab"[..], b"", b"too long", &[7; 65_507]] {
         assert_eq!(socket.send_to(data, address).await?, data.len());
     }
     let too_large = socket.send_to(&[0; 65_508], address).await.unwrap_err();
-    assert!(
-        cfg!(not(target_os = "linux")) || too_large.to_string().starts_with("Message too long")
-    );
+    // glibc says "too long", and musl "too large".
+    assert!(cfg!(not(target_os = "linux")) || too_large.to_string().starts_with("Message too l"));
     assert_eq!(
         kind(socket.send_to(b"x", ([127, 0, 0, 1], 0).into()).await),
         Some(ErrorKind::InvalidInput)
@@ -230,10 +272,33 @@ async fn a_connected_datagram_socket_hears_only_its_peer_and_of_refusals() -> io
     Ok(())
 }
 
+async fn a_datagram_for_the_wildcard_address_reaches_this_host() -> io::Result<()> {
+    let socket = UdpSocket::bind("0.0.0.0:0")?;
+    let wildcard = socket.local_addr()?;
+    socket.send_to(b"self", wildcard).await?;
+    let loopback = SocketAddr::from(([127, 0, 0, 1], wildcard.port()));
+    assert_eq!(socket.recv_from(&mut [0; 8]).await?, (4, loopback));
+    Ok(())
+}
+
+async fn the_default_receive_buffer_holds_a_hitch() -> io::Result<()> {
+    let socket = with_context(|cx| net::UdpSocket::bind(cx, ANY_PORT))?;
+    let sender = UdpSocket::bind(ANY_PORT)?;
+    for _ in 0..400 {
+        sender.send_to(&[0; 14], socket.local_addr()).await?;
+    }
+    task::sleep(MS).await;
+    assert_eq!(socket.stats().overflowed.unwrap_or(0), 0);
+    with_context(|cx| socket.receive(cx, |_, _, _| ()))?;
+    until(|| socket.stats().received == 400).await;
+    Ok(())
+}
+
 async fn a_full_receive_buffer_drops_and_counts() -> io::Result<()> {
     let narrow = net::UdpSocket::builder().recv_buffer_size(4_096);
-    let (socket, sender, heard) =
-        (with_context(|cx| narrow.bind(cx, ANY_PORT))?, UdpSocket::bind(ANY_PORT)?, Log::new());
+    let socket = with_context(|cx| narrow.bind(cx, ANY_PORT))?;
+    let sender = UdpSocket::bind(ANY_PORT)?;
+    let heard = Log::new();
     for number in 0..50 {
         sender.send_to(&[number; 500], socket.local_addr()).await?;
     }
@@ -241,7 +306,7 @@ async fn a_full_receive_buffer_drops_and_counts() -> io::Result<()> {
     with_context(|cx| socket.receive(cx, with!(heard => move |_, _, it| heard.push(it.data[0]))))?;
     // The portable backend does not say how many.
     until(|| {
-        heard.len() > 0 && socket.stats().overflowed.is_none_or(|it| it + heard.len() as u64 == 50)
+        heard.len() > 1 && socket.stats().overflowed.is_none_or(|it| it + heard.len() as u64 == 50)
     })
     .await;
     assert!((2..20).contains(&heard.len()) && heard.entries().into_iter().eq(0..heard.len() as u8));
@@ -249,20 +314,21 @@ async fn a_full_receive_buffer_drops_and_counts() -> io::Result<()> {
 }
 
 async fn marks_local_addresses_and_times_of_arrival_come_with_a_datagram() -> io::Result<()> {
-    let (heard, options) = (Log::new(), net::UdpSocket::builder().timestamps().dscp(46));
+    let heard = Log::new();
+    let options = net::UdpSocket::builder().timestamps().dscp(46);
     let socket = with_context(|cx| options.bind(cx, "0.0.0.0:0"))?;
-    let (to, before) =
-        (SocketAddr::from(([127, 0, 0, 9], socket.local_addr().port())), task::now());
+    let to = SocketAddr::from(([127, 0, 0, 9], socket.local_addr().port()));
+    let before = task::now();
     socket.send(b"x", net::Route::from(to).marked(Ecn::Ect1));
     task::sleep(MS).await;
-    let note = with!(heard => move |_: &mut _, _: &_, it: net::Datagram<'_>| heard.push((it.ecn, it.route.local, it.arrived)));
+    let note = with!(heard => move |_: &mut _, _: &_, datagram: net::Datagram<'_>| {
+        heard.push((datagram.ecn, datagram.route.local, datagram.arrived));
+    });
     with_context(|cx| socket.receive(cx, note))?;
     until(|| heard.len() == 1).await;
     let (ecn, local, arrived) = heard.entries()[0];
-    assert!(
-        (ecn, local) == (Ecn::Ect1, Some(to.ip()))
-            && (before - MS..=task::now()).contains(&arrived)
-    );
+    assert_eq!((ecn, local), (Ecn::Ect1, Some(to.ip())));
+    assert!((before - MS..=task::now()).contains(&arrived));
     Ok(())
 }
 
@@ -278,22 +344,30 @@ async fn a_udp_server_on_a_pool_keeps_one_session_for_each_peer() -> io::Result<
 
     let pool = Pool::new(3)?;
     let server = UdpServer::bind(ANY_PORT)?.serve(&pool, || Counter(0))?;
-    let (peers, mut count) = ([(); 8].map(|()| UdpSocket::bind(ANY_PORT).unwrap()), [0]);
-    for (round, peer) in (1..=3).flat_map(|round| peers.iter().map(move |it| (round, it))) {
-        peer.send_to(b"next", server.local_addr()).await?;
-        assert_eq!((peer.recv_from(&mut count).await?.1, count), (server.local_addr(), [round]));
+    let peers = [(); 8].map(|()| UdpSocket::bind(ANY_PORT).unwrap());
+    let mut count = [0];
+    for round in 1..=3 {
+        for peer in &peers {
+            peer.send_to(b"next", server.local_addr()).await?;
+            let (_, from) = peer.recv_from(&mut count).await?;
+            assert_eq!((from, count), (server.local_addr(), [round]));
+        }
     }
     assert_eq!(server.sessions(), 8);
     Ok(())
 }
 
-/// Does one thing when it is given input, and logs the rest.
-struct Scripted(Log<String>, fn(&mut Connection<'_>));
+/// A session that takes its input a byte at a time, runs `on_input` for each, and logs what
+/// happens.
+struct Scripted {
+    log: Log<String>,
+    on_input: fn(&mut Connection<'_>),
+}
 
 impl Session for Scripted {
     fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
-        self.0.push(String::from_utf8_lossy(&data[..1]).into_owned());
-        self.1(conn);
+        self.log.push(String::from_utf8_lossy(&data[..1]).into_owned());
+        (self.on_input)(conn);
         1
     }
 
@@ -302,13 +376,13 @@ impl Session for Scripted {
         conn: &mut Connection<'_>,
         kind: net::TimeoutKind,
     ) -> net::AfterTimeout {
-        self.0.push(format!("{kind:?}"));
+        self.log.push(format!("{kind:?}"));
         conn.resume_reading();
         net::AfterTimeout::Wait
     }
 
     fn on_close(&mut self, _: &mut punctual::Context, why: net::CloseReason) {
-        self.0.push(format!("{:?}", io::Error::from(why).kind()));
+        self.log.push(format!("{:?}", io::Error::from(why).kind()));
     }
 }
 
@@ -317,8 +391,8 @@ async fn a_session_that_aborts_resets_and_one_that_closes_does_not() -> io::Resu
         [(|conn| conn.abort(), Some(ErrorKind::ConnectionReset)), (|conn| conn.close(), None)];
     for (script, end) in scripts {
         let pool = Pool::new(2)?;
-        let server =
-            TcpServer::bind(ANY_PORT)?.serve(&pool, move || Scripted(Log::new(), script))?;
+        let server = TcpServer::bind(ANY_PORT)?
+            .serve(&pool, move || Scripted { log: Log::new(), on_input: script })?;
         let mut stream = TcpStream::connect(server.local_addr()).await?;
         stream.write_all(b"more than it takes").await?;
         assert_eq!(rest_of(&stream).await, (Vec::new(), end));
@@ -329,8 +403,13 @@ async fn a_session_that_aborts_resets_and_one_that_closes_does_not() -> io::Resu
 }
 
 async fn a_paused_session_hears_of_a_reset_and_keeps_the_input() -> io::Result<()> {
-    let (listener, log) = (TcpListener::bind(ANY_PORT)?, Log::new());
-    let session = with!(log => move || Scripted(log.clone(), |conn| _ = (conn.send(b"unread"), conn.pause_reading())));
+    let listener = TcpListener::bind(ANY_PORT)?;
+    let log = Log::new();
+    let on_input = |conn: &mut Connection<'_>| {
+        conn.send(b"unread");
+        conn.pause_reading();
+    };
+    let session = with!(log => move || Scripted { log: log.clone(), on_input });
     let client = TcpClient::to(listener.local_addr()?);
     let client = with_context(|cx| client.connect(cx, session));
     let mut far = listener.accept().await?.0;

@@ -9,8 +9,8 @@ use crate::rig::*;
 use crate::with;
 
 /// A host with a dated timer and an ordinary one, both due in two hours.
-fn two_timers(sim: &mut Simulation, name: &str) -> End {
-    End::start(sim, name, |cx, saw| {
+fn two_timers(sim: &mut Simulation, name: &str) -> Endpoint {
+    Endpoint::start(sim, name, |cx, saw| {
         let date = cx.system_time() + 2 * HOUR;
         cx.run_at_system_time(date, with!(saw => move |cx| saw.log(cx, "dated".to_owned())));
         Ok(cx.run_after(2 * HOUR + SECOND, move |cx| saw.log(cx, "ordinary".to_owned())))
@@ -41,7 +41,8 @@ fn only_the_dated_timers_of_that_host_follow_its_clock_either_way() {
 
 #[test]
 fn timers_that_a_step_passes_fire_in_the_order_of_their_dates() {
-    let (mut sim, log) = (Simulation::new(1), Log::new());
+    let mut sim = Simulation::new(1);
+    let log = Log::new();
     let host = sim.host("cron").start(|_| Ok(())).unwrap();
     let mut hours: Vec<u32> = (1..=3_000).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut hours);
@@ -59,7 +60,8 @@ fn timers_that_a_step_passes_fire_in_the_order_of_their_dates() {
 #[test]
 fn a_date_too_far_for_the_monotonic_clock_is_reached_by_a_step() {
     const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    let (mut sim, log) = (Simulation::new(1), Log::new());
+    let mut sim = Simulation::new(1);
+    let log = Log::new();
     let host = sim.host("vault").start(|_| Ok(())).unwrap();
     sim.call(host, |cx| cx.run_at_system_time(cx.system_time() + 900 * YEAR, log.record(())))
         .unwrap();
@@ -94,4 +96,34 @@ fn a_clock_cannot_be_set_to_before_1970() {
     let host = sim.host("old").start(|_| Ok(())).unwrap();
     let error = sim.set_system_time(host, SystemTime::UNIX_EPOCH - SECOND).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::InvalidInput);
+}
+
+#[test]
+fn aligned_timers_tick_together_whenever_they_start_and_follow_a_clock_that_is_set() {
+    const PERIOD: Duration = Duration::from_millis(20);
+    let mut sim = Simulation::new(1);
+    let ticks = [Log::new(), Log::new()];
+    let mut hosts = Vec::new();
+    for (name, ticks) in ["early", "late"].into_iter().zip(ticks.clone()) {
+        let host = sim.host(name).start(|_| Ok(())).unwrap();
+        let tick = move |cx: &mut punctual::Context, tick: punctual::Tick| {
+            let date = cx.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap();
+            assert_eq!((date.as_nanos() % PERIOD.as_nanos(), tick.missed), (0, 0));
+            ticks.push(cx.now());
+        };
+        sim.call(host, |cx| cx.timer().aligned_to_system_time().every(PERIOD, tick)).unwrap();
+        sim.run_for(7 * MS).unwrap();
+        hosts.push(host);
+    }
+    sim.run_for(SECOND).unwrap();
+    assert!(ticks[0].entries().ends_with(&ticks[1].entries()));
+
+    let changes: [fn(SystemTime) -> SystemTime; 2] =
+        [|now| now - HOUR - 3 * MS, |now| now + 5 * HOUR + 11 * MS];
+    for change in changes {
+        let before = ticks[1].len();
+        set_clock(&mut sim, hosts[1], change);
+        sim.run_for(SECOND).unwrap();
+        assert_eq!(ticks[1].len() - before, 50);
+    }
 }

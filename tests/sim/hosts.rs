@@ -43,17 +43,21 @@ fn a_host_that_fails_to_start_leaves_its_name_and_address_free() {
 #[test]
 fn a_name_with_two_hosts_has_the_second_tried_after_the_firsts_head_start() {
     let mut sim = simulation(1, Link::default().latency(10 * MS));
-    let (saw, ip) =
-        (Witness::new(&sim), |last| IpAddr::from(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, last)));
-    let serve = with!(saw => move |cx: &mut _| TcpServer::bind("[::]:80")?.serve_local(cx, with!(saw => move || saw.clone())));
+    let saw = Observer::new(&sim);
+    let ip = |last| IpAddr::from(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, last));
+    let serve = with!(saw => move |cx: &mut _| {
+        TcpServer::bind("[::]:80")?.serve_local(cx, with!(saw => move || saw.clone()))
+    });
     let dead = sim.host("a").alias("www").address(ip(1)).start(serve.clone()).unwrap();
     sim.host("b").alias("www").start(serve).unwrap();
     sim.crash(dead);
-    let connect = with!(saw => move |cx: &mut _| Ok(TcpClient::to("www:80").connect(cx, with!(saw => move || saw.clone()))));
+    let connect = with!(saw => move |cx: &mut _| {
+        Ok(TcpClient::to("www:80").connect(cx, with!(saw => move || saw.clone())))
+    });
     sim.host("client").address(ip(3)).address([10, 0, 0, 3]).start(connect).unwrap();
     sim.run_until_idle(HOUR).unwrap();
     assert!(
-        saw.events.entries().iter().map(|it| it.0.as_millis() / 10).eq([27, 28]),
+        saw.events.entries().iter().map(|(at, _)| at.as_millis() / 10).eq([27, 28]),
         "{}",
         sim.trace()
     );
@@ -61,7 +65,8 @@ fn a_name_with_two_hosts_has_the_second_tried_after_the_firsts_head_start() {
 
 #[test]
 fn a_pool_is_more_loops_of_its_host_which_end_with_it_or_with_the_program() {
-    let (mut sim, log) = (Simulation::new(1), Log::new());
+    let mut sim = Simulation::new(1);
+    let log = Log::new();
     let host = sim.host("main").start(|_| Pool::builder().name("kept").build()).unwrap();
     let dropped = |_: &mut _| {
         let pool = Pool::new(1).unwrap();
@@ -84,8 +89,8 @@ fn a_pool_is_more_loops_of_its_host_which_end_with_it_or_with_the_program() {
 #[test]
 fn a_program_that_has_ended_closes_its_connections_and_refuses_new_ones() {
     let mut sim = Simulation::new(1);
-    let server = End::serve(&mut sim, |it| it);
-    let client = End::connect(&mut sim, TcpClient::to(SERVER).reconnect(SECOND, SECOND));
+    let server = Endpoint::serve(&mut sim, |it| it);
+    let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER).reconnect(SECOND, SECOND));
     sim.loops(server.host)[0].run_after(SECOND, |cx| cx.stop()).unwrap();
     sim.run_for(2 * SECOND + 100 * MS).unwrap();
     assert_eq!(server.saw.names(), ["open", "Shutdown"]);
@@ -95,8 +100,10 @@ fn a_program_that_has_ended_closes_its_connections_and_refuses_new_ones() {
 #[test]
 fn blocking_jobs_keep_their_pools_order_and_limit_on_the_simulations_thread() {
     for_seeds(0..20, |sim| {
-        let (host, log) = (sim.host("worker").start(|_| Ok(()))?, Log::new());
-        let (pool, thread) = (BlockingPool::new(1, 3)?, std::thread::current().id());
+        let host = sim.host("worker").start(|_| Ok(()))?;
+        let log = Log::new();
+        let pool = BlockingPool::new(1, 3)?;
+        let thread = std::thread::current().id();
         for number in 0..5 {
             let work = move || (std::thread::current().id() == thread).then_some(number);
             sim.call(host, |cx| {
@@ -114,7 +121,8 @@ fn blocking_jobs_keep_their_pools_order_and_limit_on_the_simulations_thread() {
 
 #[test]
 fn a_loop_that_never_waits_lets_time_pass_and_still_fires_on_time() {
-    let (mut sim, fired) = (Simulation::new(1), Log::new());
+    let mut sim = Simulation::new(1);
+    let fired = Log::new();
     let due = sim.now() + 5 * MS + US / 1_000;
     let main = with!(fired => move |cx: &mut punctual::Context| {
         cx.run_every(std::time::Duration::ZERO, |_, _| ());
@@ -132,16 +140,18 @@ fn a_pacers_gaps_reach_the_far_end_to_the_nanosecond() {
     use punctual::pace::{Pacer, Rate};
 
     let mut sim = Simulation::new(1);
-    let Datagrams { hosts, socket, heard } =
-        Datagrams::new(&mut sim, punctual::net::UdpSocket::builder());
+    let UdpPair { sender, socket, heard, .. } =
+        UdpPair::new(&mut sim, punctual::net::UdpSocket::builder());
     let to: std::net::SocketAddr = SERVER.parse().unwrap();
     let pace = |cx: &mut _| {
         let send = move |_: &mut _, packet: [u8; 125]| _ = socket.send(&packet, to);
         let pacer = Pacer::new(cx, Rate::bits_per_second(8_000_000), send);
-        (0..100).for_each(|_| _ = pacer.send(cx, [0; 125]));
+        for _ in 0..100 {
+            _ = pacer.send(cx, [0; 125]);
+        }
         pacer
     };
-    let _pacer = sim.call(hosts[0], pace).unwrap();
+    let _pacer = sim.call(sender, pace).unwrap();
     sim.run_until_idle(HOUR).unwrap();
     assert!(heard.entries().iter().map(|it| it.at).eq((0..100).map(|it| MS + 125 * it * US)));
 }

@@ -24,7 +24,8 @@ fn real_descriptors_loops_and_thread_hooks_are_refused() {
     let mut sim = Simulation::new(1);
     let (server, client) = connected(&mut sim);
     client.conn(&mut sim, |conn| assert_refused(conn.socket()));
-    let (saw, real) = (Witness::new(&sim), TcpServer::bind("127.0.0.1:0").unwrap());
+    let saw = Observer::new(&sim);
+    let real = TcpServer::bind("127.0.0.1:0").unwrap();
     assert_refused(real.serve(&sim.loops(server.host)[0], move || saw.clone()));
     let attempts = |cx: &mut punctual::Context| {
         assert_refused(cx.watch(pair().0, Interest::READ, |_, _, _| ()));
@@ -49,7 +50,7 @@ fn a_client_that_needs_a_real_socket_fails_to_connect() {
         TcpClient::adopt(net::TcpStream::connect(listener.local_addr().unwrap()).unwrap());
     for client in [adopting, TcpClient::to(SERVER).before_connect(|_, _| Ok(()))] {
         let mut sim = Simulation::new(1);
-        let client = End::connect(&mut sim, client);
+        let client = Endpoint::connect(&mut sim, client);
         sim.run_until_idle(HOUR).unwrap();
         assert_eq!(client.saw.names(), ["Unsupported"]);
     }
@@ -59,7 +60,8 @@ fn a_client_that_needs_a_real_socket_fails_to_connect() {
 #[test]
 fn a_future_cannot_use_a_real_socket_even_one_that_is_ready() {
     let mut sim = Simulation::new(1);
-    let (host, (near, _far)) = (sim.host("a").start(|_| Ok(())).unwrap(), ready_pair());
+    let host = sim.host("a").start(|_| Ok(())).unwrap();
+    let (near, _far) = ready_pair();
     let read = async {
         punctual::task::Async::new(near).read_with(|mut it| io::Read::read(&mut it, &mut [0])).await
     };
@@ -98,8 +100,9 @@ fn a_run_ends_when_nothing_more_can_happen_or_at_its_limit() {
 #[test]
 fn real_loops_work_beside_a_simulation() {
     let mut sim = Simulation::new(1);
-    let (mut event_loop, (server, _client)) = (real_loop(), connected(&mut sim));
-    let saw = Witness::new(&sim);
+    let mut event_loop = real_loop();
+    let (server, _client) = connected(&mut sim);
+    let saw = Observer::new(&sim);
     let maker = crate::with!(saw => move || saw.clone());
     let real = TcpServer::bind("127.0.0.1:0").unwrap().serve_local(&mut event_loop, maker).unwrap();
     let _peer = net::TcpStream::connect(real.local_addr()).unwrap();
@@ -115,13 +118,32 @@ fn it_opens_no_descriptor_and_starts_no_thread() {
         let count = || {
             ["/proc/self/fd", "/proc/self/task"].map(|it| std::fs::read_dir(it).unwrap().count())
         };
-        let (before, mut sim) = (count(), Simulation::new(1));
-        let server = End::serve(&mut sim, |it| it);
-        let _client = End::connect(&mut sim, TcpClient::to("server:7000"));
+        let before = count();
+        let mut sim = Simulation::new(1);
+        let server = Endpoint::serve(&mut sim, |it| it);
+        let _client = Endpoint::connect(&mut sim, TcpClient::to("server:7000"));
         let _held = sim.call(server.host, |cx| {
             (Pool::new(4).unwrap(), UdpSocket::bind(cx, "0.0.0.0:0").unwrap())
         });
         sim.run_until_idle(HOUR).unwrap();
         assert_eq!((count(), server.saw.events.len()), (before, 1));
     }
+}
+
+#[test]
+fn the_default_memory_budget_is_4_gib_on_any_machine() {
+    let mut sim = Simulation::new(1);
+    let server = Endpoint::serve(&mut sim, |it| it.send_buffer_size(1).send_limit(101 << 20));
+    // Each connection counts all of it. A 32-bit process has a quarter of what it can address, which is 1 GiB.
+    let fitting = if cfg!(target_pointer_width = "32") { 10 } else { 40 };
+    let shared = punctual::net::Bytes::from(vec![0; 100 << 20]);
+    for count in 1..=fitting + 1 {
+        Endpoint::start(&mut sim, &format!("client-{count}"), |cx, saw| {
+            Ok(TcpClient::to(SERVER).connect(cx, move || saw.clone()))
+        });
+        sim.run_until(HOUR, |_| server.saw.events.len() == count).unwrap();
+        server.conn(&mut sim, |conn| conn.send_bytes(shared.clone()));
+    }
+    sim.run_for(MS).unwrap();
+    assert_eq!(server.saw.names()[fitting + 1..], ["MemoryBudget"]);
 }

@@ -10,7 +10,7 @@ use crate::with;
 /// Sends that many datagrams at once, and returns those that arrive.
 fn burst(link: Link, count: u32, size: usize) -> Vec<Heard> {
     let mut sim = simulation(1, link);
-    let rig = Datagrams::new(&mut sim, UdpSocket::builder());
+    let rig = UdpPair::new(&mut sim, UdpSocket::builder());
     rig.send(&mut sim, count, size, Ecn::Ect0);
     sim.run_until_idle(HOUR).unwrap();
     rig.heard.entries()
@@ -51,13 +51,16 @@ fn a_datagram_over_the_mtu_is_lost_with_any_fragment_or_refused_if_it_may_not_be
     let link = Link::default().mtu(1_280);
     assert!((200..400).contains(&burst(link.loss(0.1), 500, 6_000).len()));
 
-    let (mut sim, refused) = (simulation(1, link), Log::new());
-    let rig = Datagrams::new(&mut sim, UdpSocket::builder().dont_fragment());
+    let mut sim = simulation(1, link);
+    let refused = Log::new();
+    let rig = UdpPair::new(&mut sim, UdpSocket::builder().dont_fragment());
     let listen = |cx: &mut _| {
         rig.socket.on_too_large(cx, with!(refused => move |_, _, it| refused.push(it.size)))
     };
-    sim.call(rig.hosts[0], listen).unwrap();
-    [1_253, 1_252].into_iter().for_each(|size| rig.send(&mut sim, 1, size, Ecn::NotEct));
+    sim.call(rig.sender, listen).unwrap();
+    for size in [1_253, 1_252] {
+        rig.send(&mut sim, 1, size, Ecn::NotEct);
+    }
     sim.run_until_idle(HOUR).unwrap();
     assert_eq!((refused.entries(), rig.heard.len()), (vec![1_253], 1));
 }
@@ -65,7 +68,7 @@ fn a_datagram_over_the_mtu_is_lost_with_any_fragment_or_refused_if_it_may_not_be
 #[test]
 fn a_small_send_buffer_holds_a_sender_to_the_links_rate_and_loses_nothing() {
     let mut sim = simulation(1, Link::default().bandwidth(8_000_000).queue(10_000));
-    let rig = Datagrams::new(&mut sim, UdpSocket::builder().send_buffer_size(5_000));
+    let rig = UdpPair::new(&mut sim, UdpSocket::builder().send_buffer_size(5_000));
     rig.send(&mut sim, 50, 972, Ecn::NotEct);
     sim.run_for(20 * MS).unwrap();
     assert!(rig.socket.queued_bytes() > 20_000);
@@ -76,25 +79,30 @@ fn a_small_send_buffer_holds_a_sender_to_the_links_rate_and_loses_nothing() {
 #[test]
 fn each_direction_can_have_its_own_link() {
     let mut sim = simulation(1, Link::default().latency(10 * MS));
-    let (server, client) =
-        (End::serve(&mut sim, |it| it), End::connect(&mut sim, TcpClient::to(SERVER)));
+    let server = Endpoint::serve(&mut sim, |it| it);
+    let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER));
     sim.set_link(server.host, client.host, Link::default().latency(3 * MS));
     sim.run_until_idle(HOUR).unwrap();
-    assert_eq!([client, server].map(|it| it.saw.last().0), [13 * MS, 23 * MS]);
+    assert_eq!([client, server].map(|end| end.saw.last_time()), [13 * MS, 23 * MS]);
 }
 
 #[test]
 fn a_stream_keeps_its_order_on_any_link_and_goes_no_faster_than_it() {
-    let (bytes, link) =
-        (pattern(100_000), Link::default().jitter(9 * MS).bandwidth(800_000).queue(4_000));
+    let bytes = pattern(100_000);
+    let link = Link::default().jitter(9 * MS).bandwidth(800_000).queue(4_000);
     for_seeds(0..20, |sim| {
         sim.set_default_link(link.loss(0.2).duplication(0.2).reordering(0.2).mtu(576));
         let (server, client) = connected(sim);
         let began = sim.elapsed();
-        client.conn(sim, |conn| (conn.send(&bytes), conn.close()));
+        client.conn(sim, |conn| {
+            conn.send(&bytes);
+            conn.close();
+        });
         sim.run_until_idle(HOUR)?;
         assert!(server.saw.received() == bytes);
-        assert!(server.saw.last().1 == "PeerClosed" && server.saw.last().0 > began + SECOND);
+        let (at, why) = server.saw.last();
+        assert_eq!(why, "PeerClosed");
+        assert!(at > began + SECOND);
         Ok(())
     });
 }
@@ -106,7 +114,8 @@ fn a_message_arrives_cut_at_every_byte_in_some_run() {
         let (server, client) = connected(sim);
         client.conn(sim, |conn| conn.send(b"hello"));
         sim.run_until_idle(HOUR)?;
-        first_pieces.insert(server.saw.pieces.entries()[0].1.len());
+        let (_, first) = server.saw.pieces.entries().remove(0);
+        first_pieces.insert(first.len());
         Ok(())
     });
     assert!(first_pieces.into_iter().eq(1..=5));
@@ -114,9 +123,10 @@ fn a_message_arrives_cut_at_every_byte_in_some_run() {
 
 #[test]
 fn a_full_window_pushes_back_for_as_long_as_the_reader_pauses() {
-    let (mut sim, bytes) = (simulation(1, Link::default()), pattern(1_000_000));
-    let server = End::serve(&mut sim, |it| it.recv_buffer_size(10_000));
-    let client = End::connect(
+    let mut sim = simulation(1, Link::default());
+    let bytes = pattern(1_000_000);
+    let server = Endpoint::serve(&mut sim, |it| it.recv_buffer_size(10_000));
+    let client = Endpoint::connect(
         &mut sim,
         TcpClient::to(SERVER).send_buffer_size(5_000).send_timeout(2 * HOUR),
     );
@@ -133,8 +143,12 @@ fn a_full_window_pushes_back_for_as_long_as_the_reader_pauses() {
 
 #[test]
 fn a_group_reaches_its_members_on_every_host_and_only_from_the_source_that_they_ask_for() {
-    let (mut sim, heard) = (simulation(1, Link::default()), Log::new());
-    let (group, any) = ([239, 1, 1, 1].into(), [0; 4].into());
+    let mut sim = simulation(1, Link::default());
+    let heard = Log::new();
+    let group = [239, 1, 1, 1].into();
+    let any = [0; 4].into();
+    // `Some(None)` joins for any source, and `Some(Some(n))` for 10.0.0.n alone. The sender is
+    // 10.0.0.5.
     for (name, source) in
         [("all", Some(None)), ("ours", Some(Some(5))), ("theirs", Some(Some(9))), ("none", None)]
     {

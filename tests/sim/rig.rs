@@ -29,24 +29,28 @@ pub(crate) fn without_latency() -> Simulation {
     simulation(1, Link::default().latency(Duration::ZERO))
 }
 
-/// When a session's timeout fires. They share wake-ups, at multiples of about a millisecond.
+/// When a session's timeout fires. Timeouts share wake-ups, at multiples of about a millisecond.
 pub(crate) fn rounded_up(due: Duration) -> Duration {
     Duration::from_nanos((due.as_nanos() as u64).next_multiple_of(1 << 20))
 }
 
+/// A session that logs what happens to it, and when.
+///
 /// Clones share their logs. Times count from the start of the simulation.
 #[derive(Clone)]
-pub(crate) struct Witness {
+pub(crate) struct Observer {
     start: Instant,
+    /// "open", the reason for closing, and whatever else a test logs.
     pub(crate) events: Log<(Duration, String)>,
+    /// The bytes of each call of `on_data`.
     pub(crate) pieces: Log<(Duration, Vec<u8>)>,
     ids: Log<ConnectionId>,
     received_len: Arc<AtomicUsize>,
 }
 
-impl Witness {
-    pub(crate) fn new(sim: &Simulation) -> Witness {
-        Witness {
+impl Observer {
+    pub(crate) fn new(sim: &Simulation) -> Observer {
+        Observer {
             start: sim.now() - sim.elapsed(),
             events: Log::new(),
             pieces: Log::new(),
@@ -56,7 +60,7 @@ impl Witness {
     }
 
     pub(crate) fn received(&self) -> Vec<u8> {
-        self.pieces.entries().into_iter().flat_map(|it| it.1).collect()
+        self.pieces.entries().into_iter().flat_map(|(_, bytes)| bytes).collect()
     }
 
     /// Cheap enough to ask after every packet.
@@ -65,7 +69,12 @@ impl Witness {
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        self.events.entries().into_iter().map(|it| it.1).collect()
+        self.events.entries().into_iter().map(|(_, name)| name).collect()
+    }
+
+    pub(crate) fn last_time(&self) -> Duration {
+        let (at, _) = self.last();
+        at
     }
 
     pub(crate) fn last(&self) -> (Duration, String) {
@@ -75,7 +84,8 @@ impl Witness {
     #[track_caller]
     pub(crate) fn assert_events(&self, expected: &[(Duration, &str)]) {
         let events = self.events.entries();
-        assert_eq!(events.iter().map(|it| (it.0, &*it.1)).collect::<Vec<_>>(), expected);
+        let events: Vec<_> = events.iter().map(|(at, name)| (*at, name.as_str())).collect();
+        assert_eq!(events, expected);
     }
 
     pub(crate) fn log(&self, cx: &Context, event: String) {
@@ -83,7 +93,7 @@ impl Witness {
     }
 }
 
-impl Session for Witness {
+impl Session for Observer {
     fn on_open(&mut self, conn: &mut Connection<'_>) {
         self.ids.push(conn.id());
         self.log(conn.context(), "open".to_owned());
@@ -96,38 +106,35 @@ impl Session for Witness {
     }
 
     fn on_close(&mut self, cx: &mut Context, why: CloseReason) {
-        self.log(
-            cx,
-            match why {
-                CloseReason::ConnectFailed(error) | CloseReason::Error(error) => {
-                    format!("{:?}", error.kind())
-                }
-                CloseReason::HandshakeFailed(error) => {
-                    format!("HandshakeFailed {:?}", error.kind())
-                }
-                why => format!("{why:?}"),
-            },
-        );
+        let event = match why {
+            CloseReason::ConnectFailed(error) | CloseReason::Error(error) => {
+                format!("{:?}", error.kind())
+            }
+            CloseReason::HandshakeFailed(error) => format!("HandshakeFailed {:?}", error.kind()),
+            why => format!("{why:?}"),
+        };
+        self.log(cx, event);
     }
 }
 
-pub(crate) struct End {
+/// A host, and what its sessions have seen.
+pub(crate) struct Endpoint {
     pub(crate) host: Host,
-    pub(crate) saw: Witness,
+    pub(crate) saw: Observer,
 }
 
-impl End {
+impl Endpoint {
     pub(crate) fn serve(
         sim: &mut Simulation,
         options: fn(TcpServerBuilder) -> TcpServerBuilder,
-    ) -> End {
-        End::start(sim, "server", move |cx, saw| {
+    ) -> Endpoint {
+        Endpoint::start(sim, "server", move |cx, saw| {
             options(TcpServer::bind("0.0.0.0:7000")?).serve_local(cx, move || saw.clone())
         })
     }
 
-    pub(crate) fn connect(sim: &mut Simulation, client: TcpClientBuilder) -> End {
-        End::start(sim, "client", move |cx, saw| {
+    pub(crate) fn connect(sim: &mut Simulation, client: TcpClientBuilder) -> Endpoint {
+        Endpoint::start(sim, "client", move |cx, saw| {
             Ok(client.clone().connect(cx, move || saw.clone()))
         })
     }
@@ -135,15 +142,15 @@ impl End {
     pub(crate) fn start<T: 'static>(
         sim: &mut Simulation,
         name: &str,
-        main: impl Fn(&mut Context, Witness) -> io::Result<T> + 'static,
-    ) -> End {
-        let saw = Witness::new(sim);
+        main: impl Fn(&mut Context, Observer) -> io::Result<T> + 'static,
+    ) -> Endpoint {
+        let saw = Observer::new(sim);
         let host =
             sim.host(name).start(crate::with!(saw => move |cx| main(cx, saw.clone()))).unwrap();
-        End { host, saw }
+        Endpoint { host, saw }
     }
 
-    /// Lends its latest connection.
+    /// Runs `f` on the host's latest connection.
     pub(crate) fn conn<R>(
         &self,
         sim: &mut Simulation,
@@ -155,19 +162,21 @@ impl End {
 }
 
 /// A server and a client whose connection is open.
-pub(crate) fn connected(sim: &mut Simulation) -> (End, End) {
+pub(crate) fn connected(sim: &mut Simulation) -> (Endpoint, Endpoint) {
     connected_with(sim, |it| it)
 }
 
 pub(crate) fn connected_with(
     sim: &mut Simulation,
     options: fn(TcpServerBuilder) -> TcpServerBuilder,
-) -> (End, End) {
-    let (server, client) = (End::serve(sim, options), End::connect(sim, TcpClient::to(SERVER)));
+) -> (Endpoint, Endpoint) {
+    let server = Endpoint::serve(sim, options);
+    let client = Endpoint::connect(sim, TcpClient::to(SERVER));
     sim.run_until(HOUR, |_| server.saw.events.len() == 1).unwrap();
     (server, client)
 }
 
+/// A numbered datagram that has arrived.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Heard {
     pub(crate) at: Duration,
@@ -176,32 +185,40 @@ pub(crate) struct Heard {
 }
 
 /// One host that sends numbered datagrams, and one that hears them.
-pub(crate) struct Datagrams {
-    pub(crate) hosts: [Host; 2],
+pub(crate) struct UdpPair {
+    pub(crate) sender: Host,
+    pub(crate) receiver: Host,
+    /// The sender's socket.
     pub(crate) socket: UdpSocket,
     pub(crate) heard: Log<Heard>,
 }
 
-impl Datagrams {
-    pub(crate) fn new(sim: &mut Simulation, sender: UdpSocketBuilder) -> Datagrams {
-        let (heard, start) = (Log::new(), sim.now());
-        let receiver = sim.host("receiver").start(crate::with!(heard => move |cx| {
+impl UdpPair {
+    pub(crate) fn new(sim: &mut Simulation, sender_options: UdpSocketBuilder) -> UdpPair {
+        let heard = Log::new();
+        let start = sim.now();
+        let receive = crate::with!(heard => move |cx: &mut Context| {
+            let socket = UdpSocket::builder().recv_buffer_size(64 << 20).bind(cx, SERVER)?;
             let heard = heard.clone();
-            UdpSocket::builder().recv_buffer_size(64 << 20).bind(cx, SERVER)?.receive(cx, move |cx, _, it| {
-                let number = u32::from_be_bytes(*it.data.first_chunk().unwrap());
-                heard.push(Heard { at: cx.now() - start, number, ecn: it.ecn });
+            socket.receive(cx, move |cx, _, datagram| {
+                let number = u32::from_be_bytes(*datagram.data.first_chunk().unwrap());
+                heard.push(Heard { at: cx.now() - start, number, ecn: datagram.ecn });
             })
-        }));
-        let hosts = [sim.host("sender").start(|_| Ok(())).unwrap(), receiver.unwrap()];
-        let socket = sim.call(hosts[0], |cx| sender.bind(cx, "0.0.0.0:0")).unwrap().unwrap();
-        Datagrams { hosts, socket, heard }
+        });
+        let receiver = sim.host("receiver").start(receive).unwrap();
+        let sender = sim.host("sender").start(|_| Ok(())).unwrap();
+        let socket = sim.call(sender, |cx| sender_options.bind(cx, "0.0.0.0:0")).unwrap().unwrap();
+        UdpPair { sender, receiver, socket, heard }
     }
 
+    /// Sends `count` datagrams of `size` bytes, numbered from zero.
     pub(crate) fn send(&self, sim: &mut Simulation, count: u32, size: usize, mark: Ecn) {
         let route = punctual::net::Route::from(SERVER.parse::<SocketAddr>().unwrap()).marked(mark);
         let datagram = |number: u32| [&number.to_be_bytes()[..], &vec![0; size - 4]].concat();
-        sim.call(self.hosts[0], |_| {
-            (0..count).for_each(|it| assert!(self.socket.send(&datagram(it), route)))
+        sim.call(self.sender, |_| {
+            for number in 0..count {
+                assert!(self.socket.send(&datagram(number), route));
+            }
         })
         .unwrap();
     }
@@ -211,6 +228,7 @@ impl Datagrams {
     }
 }
 
+/// Random bytes, which are the same for the same length.
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(len as u64).fill(&mut bytes);

@@ -12,14 +12,17 @@ use crate::common::*;
 use crate::rig::*;
 use crate::with;
 
-/// Notes where it was placed, and the order of its host's connections in a hash table.
-struct Member(Log<ConnectionId>);
+/// A session that notes its loop in the trace, and the order of its host's connections in a hash
+/// table.
+struct Member {
+    ids: Log<ConnectionId>,
+}
 
 impl Session for Member {
     fn on_open(&mut self, conn: &mut Connection<'_>) {
-        self.0.push(conn.id());
+        self.ids.push(conn.id());
         let table: HashSet<_, BuildHasherDefault<DefaultHasher>> =
-            self.0.entries().into_iter().collect();
+            self.ids.entries().into_iter().collect();
         note(format_args!("{table:?} on {}", conn.context().handle().name()));
         let sender = conn.sender();
         BlockingPool::shared().run(conn.context(), move || sender.close(), |_, _| ());
@@ -30,18 +33,21 @@ impl Session for Member {
     }
 }
 
-/// With look-ups, placement, back-off, blocking jobs and events that are ready together.
+/// Returns the digest and the trace of a run with look-ups, placement, back-off, blocking jobs and
+/// events that are ready together.
 fn busy_run(seed: u64) -> (u64, String) {
-    let (mut sim, ids) = (simulation(seed, Link::default()), Log::new());
+    let mut sim = simulation(seed, Link::default());
+    let ids = Log::new();
     let serve = move |_: &mut _| {
         let pool = Pool::new(3)?;
-        TcpServer::bind("0.0.0.0:80")?.serve(&pool, with!(ids => move || Member(ids.clone())))?;
+        TcpServer::bind("0.0.0.0:80")?
+            .serve(&pool, with!(ids => move || Member { ids: ids.clone() }))?;
         Ok(pool)
     };
     sim.host("server").start(serve).unwrap();
     for number in 0..5 {
-        let (saw, client) =
-            (Witness::new(&sim), TcpClient::to("server:80").reconnect(100 * MS, 100 * MS));
+        let saw = Observer::new(&sim);
+        let client = TcpClient::to("server:80").reconnect(100 * MS, 100 * MS);
         let main =
             move |cx: &mut _| Ok(client.clone().connect(cx, with!(saw => move || saw.clone())));
         sim.host(format!("client-{number}")).start(main).unwrap();
@@ -73,7 +79,9 @@ fn the_seed_picks_the_order_of_loops_that_are_ready_together() {
         for name in ["a", "b", "c"] {
             sim.host(name).start(with!(log => move |cx| Ok(cx.run_after(MS, log.record(name)))))?;
         }
-        sim.run_until_idle(HOUR).map(|()| _ = orders.insert(log.entries()))
+        sim.run_until_idle(HOUR)?;
+        orders.insert(log.entries());
+        Ok(())
     });
     assert_eq!(orders.len(), 6);
 }
@@ -81,7 +89,8 @@ fn the_seed_picks_the_order_of_loops_that_are_ready_together() {
 #[test]
 fn a_failure_gives_its_seed_and_the_end_of_its_trace() {
     let test = |sim: &mut Simulation| {
-        let ((server, _client), seed) = (connected(sim), sim.seed());
+        let (server, _client) = connected(sim);
+        let seed = sim.seed();
         let pool = sim.call(server.host, |_| Pool::new(1))??;
         pool.pick().run_after(SECOND, move |_| assert_ne!(seed, 4, "unlucky"))?;
         sim.run_until_idle(HOUR)
@@ -108,6 +117,7 @@ fn a_test_of_containing_panics_can_have_them_caught() {
     assert_eq!(sim.loops(host)[0].stats().panics, 1);
 }
 
+/// The message with which `for_seeds` fails.
 fn failure_of(test: impl FnMut(&mut Simulation) -> std::io::Result<()>) -> String {
     *panic::catch_unwind(AssertUnwindSafe(|| for_seeds([1], test))).unwrap_err().downcast().unwrap()
 }
@@ -125,12 +135,11 @@ fn a_panic_that_the_program_would_not_see_fails_the_run_and_names_its_host() {
     ];
     for &main in mains {
         let message = failure_of(|sim| {
-            sim.host("guilty")
-                .start(move |cx| {
-                    main(cx);
-                    Ok(())
-                })
-                .and_then(|_| sim.run_for(SECOND))
+            sim.host("guilty").start(move |cx| {
+                main(cx);
+                Ok(())
+            })?;
+            sim.run_for(SECOND)
         });
         assert!(message.contains("unseen") && message.contains("guilty: panics"), "{message}");
     }
@@ -139,6 +148,10 @@ fn a_panic_that_the_program_would_not_see_fails_the_run_and_names_its_host() {
 #[test]
 fn a_host_of_another_simulation_is_refused() {
     let stranger = Simulation::new(1).host("a").start(|_| Ok(())).unwrap();
-    let message = failure_of(|sim| sim.host("a").start(|_| Ok(())).map(|_| sim.crash(stranger)));
+    let message = failure_of(|sim| {
+        sim.host("a").start(|_| Ok(()))?;
+        sim.crash(stranger);
+        Ok(())
+    });
     assert!(message.contains("Host(0) is of another simulation"), "{message}");
 }

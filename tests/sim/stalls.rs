@@ -21,7 +21,8 @@ fn input_that_came_during_a_stall_beats_the_timeouts() {
 
 #[test]
 fn a_timer_does_not_wait_for_timeouts_that_expire_before_it() {
-    let (mut sim, was_open) = (without_latency(), Log::new());
+    let mut sim = without_latency();
+    let was_open = Log::new();
     let (server, _client) = connected(&mut sim);
     server.conn(&mut sim, |conn| {
         conn.set_idle_timeout(MS);
@@ -49,12 +50,14 @@ mod futures {
     fn even_behind_a_backlog_of_tasks() {
         let mut sim = without_latency();
         let host = sim.host("a").start(|_| Ok(())).unwrap();
-        let (handle, (sender, receiver)) =
-            (sim.loops(host).remove(0), tokio::sync::oneshot::channel());
+        let handle = sim.loops(host).remove(0);
+        let (sender, receiver) = tokio::sync::oneshot::channel();
         let waiting = sim.call(host, |cx| cx.spawn(task::timeout(20 * MS, receiver))).unwrap();
         sim.run_for(MS).unwrap();
         sim.stall(&handle, 29 * MS).unwrap();
-        (0..9_000).for_each(|_| handle.post(|_| ()).unwrap());
+        for _ in 0..9_000 {
+            handle.post(|_| ()).unwrap();
+        }
         handle.post(|_| _ = sender.send(())).unwrap();
         assert_eq!(sim.block_on(host, HOUR, waiting).unwrap().unwrap(), Ok(Ok(())));
         assert_eq!(sim.elapsed(), 30 * MS);
@@ -65,7 +68,7 @@ mod futures {
         let mut sim = without_latency();
         let host = sim.host("server").start(|_| Ok(())).unwrap();
         let listener = sim.call(host, |_| TcpListener::bind(SERVER)).unwrap().unwrap();
-        let far = End::connect(&mut sim, TcpClient::to(SERVER));
+        let far = Endpoint::connect(&mut sim, TcpClient::to(SERVER));
         let accept = async move { listener.accept().await };
         let mut near = sim.block_on(host, HOUR, accept).unwrap().unwrap().0;
         let read = async move {

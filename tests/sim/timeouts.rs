@@ -62,8 +62,9 @@ fn the_receive_timeout_ignores_what_is_sent_and_the_time_spent_paused() {
 #[test]
 fn a_peer_that_stops_reading_is_closed_at_the_send_timeout() {
     let mut sim = without_latency();
-    let server = End::serve(&mut sim, |it| it.send_buffer_size(64 << 10).send_timeout(10 * SECOND));
-    let client = End::connect(&mut sim, TcpClient::to(SERVER).recv_buffer_size(64 << 10));
+    let server =
+        Endpoint::serve(&mut sim, |it| it.send_buffer_size(64 << 10).send_timeout(10 * SECOND));
+    let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER).recv_buffer_size(64 << 10));
     sim.run_until_idle(HOUR).unwrap();
     client.conn(&mut sim, |conn| conn.pause_reading());
     server.conn(&mut sim, |conn| conn.send(&pattern(LOTS)));
@@ -89,7 +90,7 @@ fn a_peer_that_stops_reading_is_closed_at_the_send_timeout() {
 
 #[test]
 fn a_session_can_ping_at_a_timeout_and_say_goodbye_at_the_next() {
-    struct Pinger(Witness);
+    struct Pinger(Observer);
 
     impl Session for Pinger {
         fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize {
@@ -109,11 +110,11 @@ fn a_session_can_ping_at_a_timeout_and_say_goodbye_at_the_next() {
     }
 
     let mut sim = without_latency();
-    let server = End::start(&mut sim, "server", |cx, saw| {
+    let server = Endpoint::start(&mut sim, "server", |cx, saw| {
         let listener = TcpServer::bind(SERVER)?.receive_timeout(10 * SECOND);
         listener.serve_local(cx, move || Pinger(saw.clone()))
     });
-    let client = End::connect(&mut sim, TcpClient::to(SERVER));
+    let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER));
     sim.run_until_idle(HOUR).unwrap();
 
     let ping = rounded_up(10 * SECOND);
@@ -143,8 +144,9 @@ fn a_handshake_has_a_time_limit_however_much_the_peer_sends() {
     }
 
     let mut sim = without_latency();
-    let server = End::serve(&mut sim, |it| it.filter(|| Listening).handshake_timeout(3 * SECOND));
-    let client = End::connect(&mut sim, TcpClient::to(SERVER));
+    let server =
+        Endpoint::serve(&mut sim, |it| it.filter(|| Listening).handshake_timeout(3 * SECOND));
+    let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER));
     sim.run_for(2 * SECOND).unwrap();
     assert!(client.conn(&mut sim, |conn| conn.send(b"h")));
     sim.run_until_idle(HOUR).unwrap();
@@ -153,15 +155,23 @@ fn a_handshake_has_a_time_limit_however_much_the_peer_sends() {
 
 #[test]
 fn a_connections_timers_fire_in_order_can_be_cancelled_and_end_with_it() {
-    let (mut sim, log) = (without_latency(), Log::new());
-    let (start, (server, _client)) = (sim.now(), connected(&mut sim));
-    let note = |name| with!(log => move |_: &mut Witness, conn: &mut Connection<'_>| log.push((name, conn.context().now() - start)));
+    let mut sim = without_latency();
+    let log = Log::new();
+    let start = sim.now();
+    let (server, _client) = connected(&mut sim);
+    let note = |name| {
+        with!(log => move |_: &mut Observer, conn: &mut Connection<'_>| {
+            log.push((name, conn.context().now() - start));
+        })
+    };
     let (beat, once) = server.conn(&mut sim, |conn| {
         let cancelled = conn.run_after(SECOND, note("cancelled"));
         assert!(conn.cancel(cancelled) && !conn.cancel(cancelled));
         conn.run_after(Duration::MAX, note("never"));
         conn.run_after(20 * SECOND, note("after the end"));
-        (conn.run_every(2 * SECOND, note("beat")), conn.run_at(start + 3 * SECOND, note("once")))
+        let beat = conn.run_every(2 * SECOND, note("beat"));
+        let once = conn.run_at(start + 3 * SECOND, note("once"));
+        (beat, once)
     });
     sim.run_for(5 * SECOND).unwrap();
     server.conn(&mut sim, |conn| assert!(conn.cancel(beat) && !conn.cancel(once)));
@@ -177,7 +187,7 @@ fn a_connections_timers_fire_in_order_can_be_cancelled_and_end_with_it() {
 #[test]
 fn whatever_is_open_at_the_deadline_is_cut_off() {
     struct Guest {
-        saw: Witness,
+        saw: Observer,
         leaves: bool,
     }
 
@@ -202,8 +212,9 @@ fn whatever_is_open_at_the_deadline_is_cut_off() {
     }
 
     for leaves in [true, false] {
-        let (mut sim, made) = (without_latency(), Log::new());
-        let main = with!(made => move |cx: &mut Context, saw: Witness| {
+        let mut sim = without_latency();
+        let made = Log::new();
+        let main = with!(made => move |cx: &mut Context, saw: Observer| {
             let listener = TcpServer::bind(SERVER)?.send_buffer_size(64 << 10);
             let make = with!(saw => move || Guest { saw: saw.clone(), leaves });
             let server = listener.serve_local(cx, make)?;
@@ -211,8 +222,8 @@ fn whatever_is_open_at_the_deadline_is_cut_off() {
             made.push(server);
             Ok(())
         });
-        let server = End::start(&mut sim, "server", main);
-        let client = End::connect(&mut sim, TcpClient::to(SERVER).recv_buffer_size(64 << 10));
+        let server = Endpoint::start(&mut sim, "server", main);
+        let client = Endpoint::connect(&mut sim, TcpClient::to(SERVER).recv_buffer_size(64 << 10));
         sim.run_until_idle(HOUR).unwrap();
         client.conn(&mut sim, |conn| conn.pause_reading());
         server.conn(&mut sim, |conn| conn.send(&pattern(LOTS)));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use punctual::Context;
-use punctual::net::{CloseReason, Peer, PeerId, UdpServer, UdpSession, UdpSocket};
+use punctual::net::{CloseReason, Peer, PeerId, SessionKey, UdpServer, UdpSession, UdpSocket};
 use punctual::sim::{Host, Simulation};
 
 use crate::common::*;
@@ -16,7 +16,7 @@ use crate::with;
 struct Counter {
     count: u8,
     opened: Log<PeerId>,
-    saw: Witness,
+    saw: Observer,
 }
 
 impl UdpSession for Counter {
@@ -36,7 +36,8 @@ impl UdpSession for Counter {
 
 /// A server of `Counter`s, and one peer.
 struct Rig {
-    hosts: [Host; 2],
+    server_host: Host,
+    peer_host: Host,
     server: UdpServer,
     logs: Counter,
     peer: UdpSocket,
@@ -45,26 +46,29 @@ struct Rig {
 
 impl Rig {
     fn new(sim: &mut Simulation, idle_timeout: Duration) -> Rig {
-        let hosts = ["server", "peer"].map(|name| sim.host(name).start(|_| Ok(())).unwrap());
-        let logs = Counter { count: 0, opened: Log::new(), saw: Witness::new(sim) };
-        let server = sim.call(hosts[0], |cx| {
+        let server_host = sim.host("server").start(|_| Ok(())).unwrap();
+        let peer_host = sim.host("peer").start(|_| Ok(())).unwrap();
+        let logs = Counter { count: 0, opened: Log::new(), saw: Observer::new(sim) };
+        let server = sim.call(server_host, |cx| {
             let builder = UdpServer::bind(SERVER).unwrap().idle_timeout(idle_timeout);
             builder.serve(cx.handle(), with!(logs => move || logs.clone())).unwrap()
         });
-        let (answers, start) = (Log::new(), sim.now());
-        let peer = sim.call(hosts[1], |cx| {
-            let (socket, answers) = (UdpSocket::bind(cx, "0.0.0.0:0").unwrap(), answers.clone());
+        let answers = Log::new();
+        let start = sim.now();
+        let peer = sim.call(peer_host, |cx| {
+            let socket = UdpSocket::bind(cx, "0.0.0.0:0").unwrap();
+            let answers = answers.clone();
             socket
                 .receive(cx, move |cx, _, it| answers.push((cx.now() - start, it.data[0])))
                 .unwrap();
             socket
         });
-        Rig { hosts, server: server.unwrap(), logs, peer: peer.unwrap(), answers }
+        Rig { server_host, peer_host, server: server.unwrap(), logs, peer: peer.unwrap(), answers }
     }
 
     fn ask(&self, sim: &mut Simulation) {
         let to = SERVER.parse::<SocketAddr>().unwrap();
-        assert!(sim.call(self.hosts[1], |_| self.peer.send(b"", to)).unwrap());
+        assert!(sim.call(self.peer_host, |_| self.peer.send(b"", to)).unwrap());
     }
 }
 
@@ -78,13 +82,13 @@ fn a_silent_peer_expires_and_its_id_with_it() {
         assert_eq!(rig.server.stats().sent, heard);
     }
     let id = rig.logs.opened.entries()[0];
-    let count = sim.call(rig.hosts[0], |cx| id.with_session(cx, |it: &mut Counter, _| it.count));
+    let count = sim.call(rig.server_host, |cx| id.with_session(cx, |it: &mut Counter, _| it.count));
     assert_eq!(count.unwrap(), Some(2));
 
     sim.run_for(5 * MS).unwrap();
 
     rig.logs.saw.assert_events(&[(rounded_up(20 * SECOND - MS), "IdleTimeout")]);
-    let found = sim.call(rig.hosts[0], |cx| id.with(cx, |_| ())).unwrap();
+    let found = sim.call(rig.server_host, |cx| id.with(cx, |_| ())).unwrap();
     assert_eq!((found, rig.server.sessions()), (None, 0));
 }
 
@@ -94,9 +98,59 @@ fn a_peer_that_sent_during_a_stall_keeps_its_session() {
     let rig = Rig::new(&mut sim, SECOND);
     rig.ask(&mut sim);
     sim.run_for(50 * MS).unwrap();
-    sim.stall(&sim.loops(rig.hosts[0])[0], SECOND).unwrap();
+    sim.stall(&sim.loops(rig.server_host)[0], SECOND).unwrap();
     rig.ask(&mut sim);
     sim.run_until_idle(HOUR).unwrap();
     assert_eq!(rig.answers.entries(), [(Duration::ZERO, 1), (1_050 * MS, 2)]);
     rig.logs.saw.assert_events(&[(rounded_up(2_050 * MS), "IdleTimeout")]);
+}
+
+/// Does with each datagram what its text says.
+struct Obedient(Observer);
+
+impl UdpSession for Obedient {
+    fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
+        let source = peer.route();
+        match data {
+            b"answer" => _ = peer.send(b""),
+            b"follow" => peer.set_route(source),
+            b"add" => _ = peer.add_key(source.peer.into()),
+            _ => {}
+        }
+    }
+
+    fn on_close(&mut self, cx: &mut Context, why: CloseReason) {
+        self.0.log(cx, format!("{why:?}"));
+    }
+}
+
+#[test]
+fn a_datagram_from_a_new_address_puts_off_the_timeout_only_if_the_session_takes_it_up() {
+    for (texts, closes_at) in [
+        (["ignore", "ignore"], 10 * SECOND),
+        (["answer", "ignore"], 13 * SECOND),
+        (["follow", "ignore"], 16 * SECOND),
+        (["add", "ignore"], 16 * SECOND),
+    ] {
+        let mut sim = without_latency();
+        let saw = Observer::new(&sim);
+        let serve = with!(saw => move |cx: &mut Context| {
+            let builder = UdpServer::bind(SERVER)?.idle_timeout(10 * SECOND);
+            let builder = builder.key_by(|_| SessionKey::new(b"the only key"));
+            builder.serve_local(cx, with!(saw => move || Obedient(saw.clone())))
+        });
+        sim.host("server").start(serve).unwrap();
+        let peers = sim.host("peers").start(|_| Ok(())).unwrap();
+        let bind = |cx: &mut Context| UdpSocket::bind(cx, "0.0.0.0:0").unwrap();
+        let [owner, newcomer] = [(); 2].map(|()| sim.call(peers, bind).unwrap());
+
+        let to = SERVER.parse::<SocketAddr>().unwrap();
+        for (socket, text) in [(&owner, "hello"), (&newcomer, texts[0]), (&newcomer, texts[1])] {
+            assert!(sim.call(peers, |_| socket.send(text.as_bytes(), to)).unwrap());
+            sim.run_for(3 * SECOND).unwrap();
+        }
+        sim.run_until_idle(HOUR).unwrap();
+
+        saw.assert_events(&[(rounded_up(closes_at), "IdleTimeout")]);
+    }
 }

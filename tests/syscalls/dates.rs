@@ -10,7 +10,8 @@ use crate::intercept::{Call, count, fail, latest_timer, step_wall_clock};
 const HOUR: Duration = Duration::from_secs(3_600);
 
 fn arm(event_loop: &mut EventLoop, delay: Duration) -> Log<()> {
-    let (log, date) = (Log::new(), event_loop.system_time() + delay);
+    let log = Log::new();
+    let date = event_loop.system_time() + delay;
     event_loop.run_at_system_time(date, log.record(()));
     log
 }
@@ -31,7 +32,14 @@ fn report_step() {
 fn the_first_dated_timer_asks_the_kernel_to_report_steps() {
     let mut event_loop = real_loop();
     assert_eq!(count(Call::MakeTimer, || run_for(&mut event_loop, MS)), 0);
-    assert_eq!(count(Call::MakeTimer, || (0..3).for_each(|_| _ = arm(&mut event_loop, HOUR))), 1);
+    assert_eq!(
+        count(Call::MakeTimer, || {
+            for _ in 0..3 {
+                arm(&mut event_loop, HOUR);
+            }
+        }),
+        1
+    );
 
     let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", latest_timer())).unwrap();
     let flags = libc::TFD_TIMER_ABSTIME | libc::TFD_TIMER_CANCEL_ON_SET;

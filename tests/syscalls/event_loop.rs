@@ -11,18 +11,26 @@ use crate::with;
 
 #[test]
 fn a_modify_that_changes_nothing_makes_no_call_unless_it_rearms() {
-    let (mut event_loop, (near, _far)) = (real_loop(), pair());
+    let mut event_loop = real_loop();
+    let (near, _far) = pair();
     let id = event_loop.watch(near, Interest::READ, |_, _, _| ()).unwrap();
-    let (read, none) = (Interest::READ, Interest::NONE);
+    let read = Interest::READ;
+    let none = Interest::NONE;
     for (interest, calls) in [(read, 0), (none, 1), (read.edge(), 2), (read.oneshot(), 2)] {
-        let twice = || (0..2).for_each(|_| event_loop.modify(id, interest).unwrap());
+        let twice = || {
+            for _ in 0..2 {
+                event_loop.modify(id, interest).unwrap();
+            }
+        };
         assert_eq!(count(Call::EpollCtl, twice), calls, "{interest:?}");
     }
 }
 
 #[test]
 fn a_failed_watch_or_modify_leaves_the_loop_as_it_was() {
-    let (mut event_loop, log, (near, _far)) = (real_loop(), Log::new(), ready_pair());
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    let (near, _far) = ready_pair();
     let id =
         event_loop.watch(near, Interest::READ, with!(log => move |_, _, _| log.push(()))).unwrap();
 
@@ -42,7 +50,8 @@ fn a_failed_watch_or_modify_leaves_the_loop_as_it_was() {
 #[test]
 fn the_timerfd_is_set_only_when_the_first_deadline_moves_closer() {
     let mut event_loop = real_loop();
-    let (handle, id) = (event_loop.handle(), event_loop.run_after(PATIENCE, |_| ()));
+    let handle = event_loop.handle();
+    let id = event_loop.run_after(PATIENCE, |_| ());
     // Each of these turns goes to sleep before the post that ends it.
     let mut settings_in_a_turn = |move_to| {
         let when = event_loop.now() + move_to;
@@ -64,9 +73,27 @@ fn a_timer_costs_at_most_one_setting_and_one_wait() {
     for precision in [Precision::Standard, Precision::Exact] {
         let mut event_loop = options().precision(precision).build().unwrap();
         for call in [Call::SetTimer, Call::EpollWait] {
-            assert!(count(call, || (0..10).for_each(|_| run_for(&mut event_loop, 2 * MS))) <= 10);
+            assert!(
+                count(call, || {
+                    for _ in 0..10 {
+                        run_for(&mut event_loop, 2 * MS);
+                    }
+                }) <= 10
+            );
         }
     }
+}
+
+#[test]
+fn a_wake_up_that_was_booked_among_dense_timers_does_not_outlive_them() {
+    let mut event_loop = real_loop();
+    let log = Log::new();
+    for index in 0..5_000 {
+        event_loop.run_after(20 * MS + 10 * US * index, with!(log => move |_| log.push(index)));
+    }
+    run_for(&mut event_loop, 80 * MS);
+    assert_eq!(log.len(), 5_000);
+    assert!(count(Call::EpollWait, || run_for(&mut event_loop, 50 * MS)) <= 2);
 }
 
 #[test]
@@ -75,7 +102,9 @@ fn an_idle_loop_wakes_at_most_once_for_cancelled_timers() {
     let ids: Vec<_> =
         (0..5_000).map(|i| event_loop.run_after(10 * MS + 10 * US * i, |_| ())).collect();
     event_loop.run_once(Some(MS)).unwrap();
-    ids.into_iter().for_each(|id| _ = event_loop.cancel(id));
+    for id in ids {
+        event_loop.cancel(id);
+    }
     assert!(count(Call::EpollWait, || run_for(&mut event_loop, 100 * MS)) <= 2);
 }
 
@@ -92,7 +121,13 @@ fn a_cancelled_timer_does_not_end_a_sleep_even_if_the_timerfd_was_set_for_it() {
         let wakes = thread::scope(|scope| {
             let poster = scope.spawn(|| {
                 wait_until(is_asleep);
-                handle.call(|cx| ids.into_iter().for_each(|id| _ = cx.cancel(id))).unwrap();
+                handle
+                    .call(|cx| {
+                        for id in ids {
+                            cx.cancel(id);
+                        }
+                    })
+                    .unwrap();
                 wait_until(|| is_asleep() && handle.stats().timers == usize::from(other.is_some()));
                 thread::sleep(MS);
                 wait_until(is_asleep);
@@ -116,7 +151,14 @@ fn only_the_first_post_to_a_sleeping_loop_writes() {
     wait_until(|| handle.stats().turns > 0 && handle.busy_for().is_zero());
     let mut blocked = None;
     assert_eq!(count(Call::Write, || blocked = Some(block(handle))), 1);
-    assert_eq!(count(Call::Write, || (0..100).for_each(|_| handle.post(|_| ()).unwrap())), 0);
+    assert_eq!(
+        count(Call::Write, || {
+            for _ in 0..100 {
+                handle.post(|_| ()).unwrap();
+            }
+        }),
+        0
+    );
 }
 
 #[test]
@@ -133,13 +175,14 @@ fn signals_that_interrupt_a_wait_change_nothing() {
     // SAFETY: the handler does nothing.
     unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as libc::sighandler_t) };
     let waiter = thread::spawn(|| {
-        let (mut event_loop, start) = (real_loop(), Instant::now());
+        let mut event_loop = real_loop();
+        let start = Instant::now();
         event_loop.run_once(Some(50 * MS)).unwrap();
         start.elapsed()
     });
     wait_until(|| {
         // SAFETY: the thread has not been joined.
-        unsafe { libc::pthread_kill(waiter.as_pthread_t(), libc::SIGUSR1) };
+        unsafe { libc::pthread_kill(waiter.as_pthread_t() as _, libc::SIGUSR1) };
         waiter.is_finished()
     });
     assert!(waiter.join().unwrap() >= 50 * MS);
@@ -148,7 +191,8 @@ fn signals_that_interrupt_a_wait_change_nothing() {
 #[test]
 fn a_failed_wait_is_an_error_and_the_loop_can_run_again() {
     for call in [Call::EpollWait, Call::SetTimer] {
-        let (mut event_loop, log) = (real_loop(), Log::new());
+        let mut event_loop = real_loop();
+        let log = Log::new();
         fail(call, libc::ENOMEM, 1);
         let error = event_loop.run_once(Some(PATIENCE)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);

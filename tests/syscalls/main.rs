@@ -5,6 +5,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "net")]
+mod congestion;
 mod dates;
 mod event_loop;
 mod intercept;
@@ -17,4 +19,8 @@ mod probe;
 #[cfg(feature = "net")]
 mod tcp;
 #[cfg(feature = "net")]
+mod tcp_options;
+#[cfg(feature = "net")]
 mod udp;
+#[cfg(feature = "net")]
+mod udp_options;

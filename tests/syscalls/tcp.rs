@@ -1,3 +1,5 @@
+//! Which system calls a connection makes, and what happens when they fail.
+
 use std::io::Write;
 
 use punctual::net::Bytes;
@@ -9,7 +11,8 @@ use crate::probe::*;
 #[test]
 fn a_failing_accept_backs_off_without_spinning_and_recovers() {
     for errno in [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::ENETDOWN] {
-        let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+        let mut event_loop = virtual_loop();
+        let probe = Probe::new();
         let _peer = connect(&listen().serve_local(&mut event_loop, probe.maker()).unwrap());
         fail(Call::Accept, errno, usize::MAX);
         assert!((9..=11).contains(&count(Call::Accept, || run_for(&mut event_loop, SECOND))));
@@ -43,9 +46,11 @@ fn a_write_to_a_closed_peer_is_an_error_even_if_sigpipe_would_kill() {
         // SAFETY: the default action needs no handler. No other test here writes to a closed pipe.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         id.with(&mut event_loop, |conn| {
-            wait_until(
-                || !if vectored { conn.send_all([Bytes::from("x")]) } else { conn.send(b"x") },
-            );
+            wait_until(|| {
+                let is_sent =
+                    if vectored { conn.send_all([Bytes::from("x")]) } else { conn.send(b"x") };
+                !is_sent
+            });
         });
         turns(&mut event_loop, 2);
         assert_eq!(probe.events.entries(), ["open", "close Error"]);
@@ -54,7 +59,8 @@ fn a_write_to_a_closed_peer_is_an_error_even_if_sigpipe_would_kill() {
 
 #[test]
 fn interrupted_and_short_calls_lose_nothing() {
-    let (mut rig, data) = (Rig::new(listen(), Probe::echo()), pattern(20_000));
+    let mut rig = Rig::new(listen(), Probe::echo());
+    let data = pattern(20_000);
     rig.peer.write_all(&data).unwrap();
     fail(Call::Recv, libc::EINTR, 3);
     fail(Call::Send, libc::EINTR, 1);
@@ -86,7 +92,8 @@ fn any_other_failure_closes_the_connection_with_the_error() {
 
 #[test]
 fn a_listener_or_connection_that_cannot_be_watched_is_retried_or_closed() {
-    let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+    let mut event_loop = virtual_loop();
+    let probe = Probe::new();
     fail(Call::EpollCtl, libc::ENOSPC, 2);
     let server = listen().serve_local(&mut event_loop, probe.maker()).unwrap();
     run_for(&mut event_loop, SECOND);
@@ -106,7 +113,8 @@ fn an_error_that_belongs_to_one_new_connection_does_not_pause_the_listener() {
     for errno in
         [ENETDOWN, EPROTO, ENOPROTOOPT, EHOSTDOWN, ENONET, EHOSTUNREACH, EOPNOTSUPP, ENETUNREACH]
     {
-        let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+        let mut event_loop = virtual_loop();
+        let probe = Probe::new();
         let _peer = connect(&listen().serve_local(&mut event_loop, probe.maker()).unwrap());
         fail(Call::Accept, errno, if errno == ENETDOWN { 1 } else { 20 });
         turns(&mut event_loop, 5);
@@ -121,7 +129,9 @@ fn pipelined_replies_share_a_write_and_a_timers_send_does_not_wait() {
         let timer = |_: &mut Probe, conn: &mut punctual::net::Connection<'_>| {
             assert_eq!(count(Call::Send, || assert!(conn.send(b"!"))), 2);
         };
-        (data[0] == b'T').then(|| conn.run_after(std::time::Duration::ZERO, timer));
+        if data[0] == b'T' {
+            conn.run_after(std::time::Duration::ZERO, timer);
+        }
         1
     });
     let mut rig = Rig::on(virtual_loop(), listen(), probe);

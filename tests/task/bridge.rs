@@ -1,3 +1,5 @@
+//! Calls and sleeps that another runtime awaits.
+
 use std::time::Instant;
 
 use punctual::{CallError, Closed, Pool};
@@ -24,7 +26,8 @@ async fn tokio_awaits_a_sleep_that_is_never_early_and_never_hangs() {
         handle.sleep_until(when).await.unwrap();
         assert!(Instant::now() >= when);
     }
-    let (kept, dropped) = (handle.sleep(PATIENCE), handle.sleep(PATIENCE));
+    let kept = handle.sleep(PATIENCE);
+    let dropped = handle.sleep(PATIENCE);
     drop(dropped);
     assert_eq!(handle.call_async(|cx| cx.handle().stats().timers).await, Ok(1));
     drop(pool);

@@ -61,7 +61,8 @@ fn an_empty_buffer_is_done_with_at_once_even_on_a_full_or_silent_stream() {
 #[test]
 fn a_peek_waits_and_leaves_the_bytes() {
     run(async {
-        let ((mut stream, mut peer), mut seen) = (pair(), [0; 9]);
+        let (mut stream, mut peer) = pair();
+        let mut seen = [0; 9];
         assert!(poll_once(stream.peek(&mut seen)).await.is_none());
         peer.write_all(b"hi").unwrap();
         for _ in 0..2 {
@@ -75,9 +76,11 @@ fn a_peek_waits_and_leaves_the_bytes() {
 fn a_connected_udp_socket_hears_only_its_peer() {
     run(async {
         let [ours, peer, stranger] = [(); 3].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-        let (address, mut seen) = (ours.local_addr().unwrap(), [0; 9]);
+        let address = ours.local_addr().unwrap();
+        let mut seen = [0; 9];
         ours.connect(peer.local_addr().unwrap()).unwrap();
-        stranger.send_to(b"no", address).await.and(peer.send_to(b"yes", address).await).unwrap();
+        stranger.send_to(b"no", address).await.unwrap();
+        peer.send_to(b"yes", address).await.unwrap();
         assert_eq!(
             (ours.peek_from(&mut seen).await.unwrap().0, ours.recv(&mut seen).await.unwrap()),
             (3, 3)
@@ -99,7 +102,8 @@ fn unix_streams_connect_split_and_half_close() {
             (ErrorKind::NotFound, ErrorKind::AddrInUse)
         );
         let (mut reader, mut writer) = task::UnixStream::connect(&path).await.unwrap().into_split();
-        let (accepted, mut text) = (listener.accept().await.unwrap().0, String::new());
+        let accepted = listener.accept().await.unwrap().0;
+        let mut text = String::new();
         task::spawn(async move { futures_lite::io::copy(&accepted, &accepted).await });
         writer.write_all(b"echo").await.unwrap();
         drop(writer);
@@ -118,27 +122,32 @@ async fn wait_for_byte(mut stream: impl AsyncReadExt + Unpin, peer: &mut net::Tc
 
 #[test]
 fn a_stream_follows_its_future_and_needs_no_loop_that_it_has_left() {
-    let (pool, mut both) = (pool(2), pair());
-    for [here, there] in [[0, 1], [1, 0], [0, 1]].map(|it| it.map(|it| &pool.handles()[it])) {
+    let pool = pool(2);
+    let (mut stream, mut peer) = pair();
+    for (here, there) in [(0, 1), (1, 0), (0, 1)] {
+        let here = &pool.handles()[here];
+        let there = &pool.handles()[there];
         let stalled = block(there);
-        both = on(here, async move {
-            wait_for_byte(&both.0, &mut both.1).await;
+        (stream, peer) = on(here, async move {
+            wait_for_byte(&stream, &mut peer).await;
             // A wait that is given up leaves its waker behind.
-            assert!(poll_once(both.0.read(&mut [0])).await.is_none());
-            both
+            assert!(poll_once(stream.read(&mut [0])).await.is_none());
+            (stream, peer)
         });
         drop(stalled);
-        wait_until(|| [here, there].map(|it| it.stats().watches) == [1, 0]);
+        wait_until(|| here.stats().watches == 1 && there.stats().watches == 0);
     }
-    drop(both.0);
-    assert_eq!(both.1.read(&mut [0]).unwrap(), 0);
+    drop(stream);
+    assert_eq!(peer.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
 fn halves_on_two_loops_each_need_only_their_own() {
-    let (pool, (stream, mut peer)) = (pool(2), pair());
-    let ([first, second], (mut reader, mut writer)) =
-        ([0, 1].map(|it| &pool.handles()[it]), stream.into_split());
+    let pool = pool(2);
+    let (stream, mut peer) = pair();
+    let first = &pool.handles()[0];
+    let second = &pool.handles()[1];
+    let (mut reader, mut writer) = stream.into_split();
     let reading = first.spawn(async move { reader.read(&mut [0]).await }).unwrap();
     wait_until(|| first.stats().watches == 1);
 
@@ -155,7 +164,8 @@ fn halves_on_two_loops_each_need_only_their_own() {
 
 #[test]
 fn another_runtime_can_be_the_first_to_wait_on_a_stream_that_a_loop_has_used() {
-    let (pool, (mut stream, mut peer)) = (pool(1), pair());
+    let pool = pool(1);
+    let (mut stream, mut peer) = pair();
     let refused = future::block_on(stream.read(&mut [0])).unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::Other);
     let mut stream =

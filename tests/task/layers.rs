@@ -8,8 +8,8 @@ use crate::common::*;
 fn a_blocking_job_is_awaited_and_its_panic_is_an_error() {
     let results = real_loop().block_on(async {
         let pool = BlockingPool::new(1, 9).unwrap();
-        let (good, bad) =
-            (pool.run_async(|| 42), pool.run_async(|| -> u8 { panic!("as it must") }));
+        let good = pool.run_async(|| 42);
+        let bad = pool.run_async(|| -> u8 { panic!("as it must") });
         (good.await.unwrap(), bad.await.is_err())
     });
     assert_eq!(results.unwrap(), (42, true));
@@ -31,7 +31,8 @@ fn a_future_that_waits_for_room_in_a_pacer_loses_nothing() {
 
     let mut event_loop = virtual_loop();
     let options = Pacer::builder(Rate::bits_per_second(8_000)).queue_limit(3 * 65);
-    let (pacer, start) = (options.build(&mut event_loop, |_, _: [u8; 1]| ()), event_loop.now());
+    let pacer = options.build(&mut event_loop, |_, _: [u8; 1]| ());
+    let start = event_loop.now();
     let feed = async {
         for _ in 0..100 {
             pacer.drained(2).await;
@@ -62,23 +63,32 @@ mod receivers {
 
     #[test]
     fn a_receiver_gets_every_item_on_any_thread_and_then_the_end() {
-        let (pool, mut publisher) = (pool(1), Publisher::new());
+        let pool = pool(1);
+        let mut publisher = Publisher::new();
         let mut receiver = receiver(&pool, &publisher, WhenSlow::Drop);
-        (0..200).for_each(|it| publisher.send([it]));
+        for item in 0..200 {
+            publisher.send([item]);
+        }
         drop(publisher);
-        assert!((0..200).all(|it| block_on(receiver.recv()) == Ok([it])));
+        for item in 0..200 {
+            assert_eq!(block_on(receiver.recv()), Ok([item]));
+        }
         assert_eq!([(); 2].map(|()| block_on(receiver.recv())), [Err(RecvError::Ended); 2]);
     }
 
     #[test]
     fn a_slow_receiver_holds_few_items_and_skips_or_is_dropped() {
-        let (pool, mut publisher) = (pool(1), Publisher::with_limits(65, 65));
+        let pool = pool(1);
+        let mut publisher = Publisher::with_limits(65, 65);
         let receivers = [WhenSlow::Skip, WhenSlow::Drop].map(|it| receiver(&pool, &publisher, it));
         for item in 0..100 {
             publisher.send_key([item]);
-            (0..3).for_each(|_| pool.pick().call(|_| ()).unwrap());
+            for _ in 0..3 {
+                pool.pick().call(|_| ()).unwrap();
+            }
         }
-        let errors = receivers.map(|mut it| (0..40).find_map(|_| block_on(it.recv()).err()));
+        let errors =
+            receivers.map(|mut receiver| (0..40).find_map(|_| block_on(receiver.recv()).err()));
         assert!(
             matches!(errors, [Some(RecvError::Skipped(1..)), Some(RecvError::Dropped)]),
             "{errors:?}"
@@ -87,8 +97,23 @@ mod receivers {
     }
 
     #[test]
+    fn a_late_receiver_of_a_stream_without_keys_starts_at_the_newest_item() {
+        let pool = pool(1);
+        let mut publisher = Publisher::with_limits(650, 650);
+        for item in 0..100 {
+            publisher.send([item]);
+        }
+        let mut receiver = receiver(&pool, &publisher, WhenSlow::Drop);
+        publisher.send([100]);
+        drop(publisher);
+        let received = [(); 3].map(|()| block_on(receiver.recv()));
+        assert_eq!(received, [Ok([99]), Ok([100]), Err(RecvError::Ended)]);
+    }
+
+    #[test]
     fn a_receiver_hears_that_its_loop_has_gone() {
-        let (pool, publisher) = (pool(1), Publisher::new());
+        let pool = pool(1);
+        let publisher = Publisher::new();
         let mut receiver = receiver(&pool, &publisher, WhenSlow::Skip);
         drop(pool);
         assert_eq!(block_on(receiver.recv()), Err(RecvError::Closed));

@@ -7,6 +7,7 @@ mod common;
 mod bridge;
 #[cfg(feature = "net")]
 mod edges;
+mod error_queue;
 mod layers;
 mod nesting;
 #[cfg(feature = "net")]
@@ -15,3 +16,4 @@ mod spawning;
 mod stalls;
 mod time;
 mod waiting;
+mod wrapping;

@@ -17,7 +17,8 @@ fn code_in_an_inner_loop_never_gets_the_outer_loops_context() {
     let outer_handle = outer.handle();
     let nested = async {
         task::sleep(9 * SECOND).await;
-        let (mut inner, seen) = (virtual_loop(), Log::new());
+        let mut inner = virtual_loop();
+        let seen = Log::new();
         let inner_handle = inner.handle();
         let mut sleep = task::sleep(SECOND);
         let in_future = inner.block_on(async {
@@ -42,7 +43,8 @@ fn code_in_an_inner_loop_never_gets_the_outer_loops_context() {
 #[test]
 fn a_sleep_that_is_reset_from_a_callback_or_a_thread_wakes_its_task_at_the_new_deadline() {
     for (seconds, from_thread) in [(2, false), (9, false), (2, true), (9, true)] {
-        let (mut event_loop, woken) = (virtual_loop(), Log::new());
+        let mut event_loop = virtual_loop();
+        let woken = Log::new();
         let start = event_loop.now();
         let sleep = Arc::new(Mutex::new(task::sleep_until(start + 5 * SECOND)));
         event_loop.spawn(with!(sleep, woken => poll_fn(move |task| {

@@ -1,3 +1,5 @@
+//! Spawning, waking and aborting futures, their panics, and their loop's end.
+
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
@@ -21,7 +23,8 @@ fn hand_out_wakers(wakers: &Log<Waker>) -> impl Future<Output = ()> + use<> {
 
 #[test]
 fn block_on_takes_a_future_that_borrows_and_spawns_ones_that_are_not_send() {
-    let (mut event_loop, mut total) = (virtual_loop(), 0);
+    let mut event_loop = virtual_loop();
+    let mut total = 0;
     let sum = async {
         for task in (0..1_000).map(|i| task::spawn(async move { Rc::new(i) })).collect::<Vec<_>>() {
             total += *task.await.unwrap();
@@ -59,18 +62,25 @@ fn no_wake_from_another_thread_is_lost() {
 
 #[test]
 fn many_wakes_give_one_poll() {
-    let (mut event_loop, wakers) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let wakers = Log::new();
     event_loop.spawn(hand_out_wakers(&wakers));
     turn(&mut event_loop);
     let waker = wakers.entries().remove(0);
-    thread::spawn(move || (0..9).for_each(|_| waker.wake_by_ref())).join().unwrap();
+    let waking = thread::spawn(move || {
+        for _ in 0..9 {
+            waker.wake_by_ref();
+        }
+    });
+    waking.join().unwrap();
     turns(&mut event_loop, 3);
     assert_eq!(wakers.len(), 2);
 }
 
 #[test]
 fn an_abort_from_any_thread_drops_the_future_on_its_loop_before_the_handle_hears() {
-    let (pool, log) = (pool(1), Log::new());
+    let pool = pool(1);
+    let log = Log::new();
     let dropped = OnDrop(Some(with!(log => move || log.push(Handle::current()))));
     let task = pool
         .pick()
@@ -117,7 +127,9 @@ fn a_panic_comes_out_of_block_on_and_the_loop_can_be_used_again() {
 
 #[test]
 fn shutdown_drops_pending_futures_on_their_loop_and_later_wakes_do_nothing() {
-    let (pool, log, wakers) = (pool(1), Log::new(), Log::new());
+    let pool = pool(1);
+    let log = Log::new();
+    let wakers = Log::new();
     let handle = pool.pick().clone();
     let dropped = OnDrop(Some(with!(log => move || {
         log.push(Handle::current());
@@ -131,14 +143,17 @@ fn shutdown_drops_pending_futures_on_their_loop_and_later_wakes_do_nothing() {
     drop(pool);
 
     assert_eq!(log.entries(), [Some(handle.clone()), None]);
-    wakers.entries().into_iter().for_each(Waker::wake);
+    for waker in wakers.entries() {
+        waker.wake();
+    }
     assert!(matches!(block_on(task), Err(JoinError::Closed)));
     assert_eq!(handle.spawn(async {}).unwrap_err(), Closed);
 }
 
 #[test]
 fn futures_and_callbacks_mix() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     event_loop.run_after(
         MS,
         with!(log => move |cx| {
@@ -170,7 +185,8 @@ fn futures_that_are_always_ready_starve_nothing() {
             task::spawn(async {}).await.unwrap()
         }
     });
-    let (log, (near, _far)) = (Log::new(), ready_pair());
+    let log = Log::new();
+    let (near, _far) = ready_pair();
     turns(&mut event_loop, 2);
 
     event_loop
@@ -183,7 +199,8 @@ fn futures_that_are_always_ready_starve_nothing() {
 
 #[test]
 fn a_busy_future_gives_way_to_a_due_timer_after_two_operations() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     event_loop
         .block_on(async {
             task::with_context(|cx| cx.run_at(cx.now(), log.record("timer")));

@@ -1,3 +1,5 @@
+//! Sleeps, timeouts and intervals.
+
 use std::future::pending;
 use std::time::{Duration, Instant};
 
@@ -40,14 +42,13 @@ fn sleeps_follow_virtual_time_and_their_precision() {
 fn dropping_a_sleep_timeout_or_interval_cancels_its_timer() {
     virtual_loop()
         .block_on(async {
-            let (mut sleep, mut interval) = (task::sleep(SECOND), task::interval(SECOND));
+            let mut sleep = task::sleep(SECOND);
+            let mut interval = task::interval(SECOND);
             let mut timeout = task::timeout(SECOND, pending::<()>());
             for _ in 0..3 {
-                _ = (
-                    poll_once(&mut sleep).await,
-                    poll_once(&mut timeout).await,
-                    poll_once(interval.tick()).await,
-                );
+                poll_once(&mut sleep).await;
+                poll_once(&mut timeout).await;
+                poll_once(interval.tick()).await;
             }
             assert_eq!(timers(), 3);
             drop((sleep, timeout, interval));
@@ -60,7 +61,8 @@ fn dropping_a_sleep_timeout_or_interval_cancels_its_timer() {
 fn a_sleep_can_be_reset_and_can_change_tasks() {
     virtual_loop()
         .block_on(async {
-            let (start, mut sleep) = (task::now(), task::sleep(MS));
+            let start = task::now();
+            let mut sleep = task::sleep(MS);
             poll_once(&mut sleep).await;
             sleep.reset(start + 5 * MS);
             (&mut sleep).await;
@@ -103,7 +105,8 @@ fn an_interval_follows_the_missed_tick_rules() {
     ] {
         virtual_loop()
             .block_on(async {
-                let (start, mut interval) = (task::now(), task::interval(10 * MS).on_missed(rule));
+                let start = task::now();
+                let mut interval = task::interval(10 * MS).on_missed(rule);
                 // A tick that was waited for in vain is not lost.
                 assert_eq!(task::timeout(MS, interval.tick()).await, Err(Elapsed));
                 task::sleep(34 * MS).await;
@@ -118,7 +121,8 @@ fn an_interval_follows_the_missed_tick_rules() {
 
 #[test]
 fn a_sleeping_future_is_not_kept_waiting_by_the_futures_of_a_batch() {
-    let (mut event_loop, log) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let log = Log::new();
     let wake = with!(log => move |cx: &mut punctual::Context| _ = cx.spawn(async move { log.push("timed") }));
     event_loop
         .handle()
@@ -142,7 +146,8 @@ fn a_sleep_with_one_waker_outlives_its_first_loop() {
         }
     }
 
-    let (wakes, mut sleep) = (Log::new(), task::sleep(1_000 * SECOND));
+    let wakes = Log::new();
+    let mut sleep = task::sleep(1_000 * SECOND);
     let waker = std::sync::Arc::new(Wakes(wakes.clone())).into();
     let mut is_pending = || {
         let task = &mut std::task::Context::from_waker(&waker);
@@ -160,7 +165,8 @@ fn a_sleep_with_one_waker_outlives_its_first_loop() {
 #[test]
 fn yielding_after_a_sleep_goes_on_in_the_next_turn() {
     let mut event_loop = virtual_loop();
-    let (handle, log) = (event_loop.handle(), Log::new());
+    let handle = event_loop.handle();
+    let log = Log::new();
     let turns = event_loop.block_on(async {
         task::sleep(SECOND).await;
         let before = handle.stats().turns;
@@ -185,4 +191,22 @@ fn a_result_that_is_ready_beats_its_timeout_whatever_the_budget() {
         timed_out
     });
     assert_eq!(timed_out.unwrap(), 0);
+}
+
+#[test]
+fn an_interval_keeps_an_exact_ratio_and_says_how_late_a_tick_really_is() {
+    let ticks = async {
+        let start = task::now();
+        let mut thirds = task::interval(punctual::Period::ticks_per(3, SECOND));
+        for _ in 0..299 {
+            assert!(thirds.tick().await.late.is_zero());
+        }
+        assert_eq!(thirds.tick().await.due - start, 100 * SECOND);
+
+        task::sleep(SECOND).await;
+        let tick = thirds.tick().await;
+        assert_eq!((tick.due - start, tick.missed), (101 * SECOND, 2));
+        assert_eq!(tick.late.as_nanos(), 666_666_666);
+    };
+    virtual_loop().block_on(ticks).unwrap();
 }

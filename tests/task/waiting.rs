@@ -1,3 +1,5 @@
+//! Waiting for any descriptor, with `Async`.
+
 use std::io::{ErrorKind, Write};
 use std::sync::Arc;
 
@@ -9,10 +11,12 @@ use crate::common::*;
 
 #[test]
 fn more_than_the_buffers_hold_goes_through_in_order() {
-    let ((near, far), mut data) = (pair(), vec![0; 3 << 20]);
+    let (near, far) = pair();
+    let mut data = vec![0; 3 << 20];
     fastrand::Rng::with_seed(1).fill(&mut data);
-    let (mut near, mut far, mut received) =
-        (Async::new(near), Async::new(far), vec![0; data.len()]);
+    let mut near = Async::new(near);
+    let mut far = Async::new(far);
+    let mut received = vec![0; data.len()];
     let (written, read) =
         real_loop().block_on(zip(near.write_all(&data), far.read_exact(&mut received))).unwrap();
     assert!(written.is_ok() && read.is_ok() && received == data);
@@ -39,7 +43,9 @@ fn readable_waits_for_the_system_and_wakes_every_waiter() {
 
 #[test]
 fn a_cancelled_read_loses_nothing_and_leaves_the_loop_at_rest() {
-    let (mut event_loop, (near, mut far), mut byte) = (real_loop(), pair(), [0]);
+    let mut event_loop = real_loop();
+    let (near, mut far) = pair();
+    let mut byte = [0];
     let mut near = Async::new(near);
     assert!(event_loop.block_on(poll_once(near.read(&mut byte))).unwrap().is_none());
     far.write_all(b"x").unwrap();
@@ -54,7 +60,9 @@ fn a_cancelled_read_loses_nothing_and_leaves_the_loop_at_rest() {
 
 #[test]
 fn a_descriptor_outlives_the_loop_that_watched_it() {
-    let (first, second, (near, mut far)) = (pool(1), pool(1), pair());
+    let first = pool(1);
+    let second = pool(1);
+    let (near, mut far) = pair();
     let near = Arc::new(Async::new(near));
     first.pick().spawn(crate::with!(near => async move { near.readable().await })).unwrap();
     wait_until(|| first.pick().stats().watches == 1);
@@ -90,7 +98,8 @@ fn a_task_that_loops_on_writable_does_not_starve_a_writer() {
 
 #[test]
 fn data_that_came_in_time_beats_a_timeout_after_a_stall() {
-    let (mut event_loop, (near, mut far)) = (real_loop(), pair());
+    let mut event_loop = real_loop();
+    let (near, mut far) = pair();
     let read = event_loop.block_on(async {
         task::with_context(|cx| {
             cx.run_after(std::time::Duration::ZERO, move |cx| {

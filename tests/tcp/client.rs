@@ -1,4 +1,4 @@
-use std::net::SocketAddr;
+//! Connecting, failing to connect, and connecting again.
 
 use punctual::net::{TcpClient, resolve};
 
@@ -12,8 +12,10 @@ fn greeter() -> Probe {
 
 #[test]
 fn a_client_tries_each_address_until_one_answers() {
-    let (pool, mut event_loop, probe, (_held, refusing)) =
-        (pool(1), real_loop(), greeter(), refusing_port());
+    let pool = pool(1);
+    let mut event_loop = real_loop();
+    let probe = greeter();
+    let (_held, refusing) = refusing_port();
     let open = listen().serve(&pool, Probe::echo).unwrap().local_addr().as_ip().unwrap();
     let client = TcpClient::to_addresses([refusing, open]).connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.received() == b"hello");
@@ -27,7 +29,8 @@ fn a_client_tries_each_address_until_one_answers() {
 
 #[test]
 fn names_are_resolved_off_the_loop() {
-    let (mut event_loop, found) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let found = Log::new();
     resolve(
         &mut event_loop,
         "localhost:80",
@@ -46,7 +49,8 @@ fn a_failed_attempt_gives_its_session_only_the_reason() {
         (TcpClient::to_addresses([refusing; 0]), "InvalidInput"),
         (TcpClient::to(refusing).water_marks(2, 1), "InvalidInput"),
     ] {
-        let (mut event_loop, probe) = (real_loop(), Probe::new());
+        let mut event_loop = real_loop();
+        let probe = Probe::new();
         client.connect(&mut event_loop, probe.maker());
         run_until(&mut event_loop, || probe.count("close") > 0);
         drop(event_loop);
@@ -56,9 +60,10 @@ fn a_failed_attempt_gives_its_session_only_the_reason() {
 
 #[test]
 fn the_delay_between_attempts_doubles_up_to_its_limit() {
-    let (mut event_loop, attempts) = (virtual_loop(), Log::new());
+    let mut event_loop = virtual_loop();
+    let attempts = Log::new();
     let handle = event_loop.handle();
-    let client = TcpClient::to_addresses(Vec::<SocketAddr>::new()).reconnect(SECOND, 8 * SECOND);
+    let client = failing_client().reconnect(SECOND, 8 * SECOND);
     let client = client.connect(
         &mut event_loop,
         with!(attempts => move || {
@@ -79,7 +84,9 @@ fn the_delay_between_attempts_doubles_up_to_its_limit() {
 
 #[test]
 fn a_client_connects_again_after_the_server_closes() {
-    let (pool, mut event_loop, probe) = (pool(1), real_loop(), Probe::new());
+    let pool = pool(1);
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let server = listen().serve(&pool, Probe::new().open(|conn| conn.close()).maker()).unwrap();
     TcpClient::to(server.local_addr())
         .reconnect(MS, 2 * MS)
@@ -90,9 +97,12 @@ fn a_client_connects_again_after_the_server_closes() {
 
 #[test]
 fn a_client_is_done_only_when_its_peer_has_taken_everything() {
-    let (mut event_loop, listener) =
-        (real_loop(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let probe = greeter().data(|conn, _| (conn.close(), 0).1);
+    let mut event_loop = real_loop();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let probe = greeter().data(|conn, _| {
+        conn.close();
+        0
+    });
     let client =
         TcpClient::to(listener.local_addr().unwrap()).connect(&mut event_loop, probe.maker());
     client.on_done(&mut event_loop, probe.events.record("done".to_owned()));
@@ -111,8 +121,9 @@ fn a_client_is_done_only_when_its_peer_has_taken_everything() {
 #[test]
 fn a_client_that_never_connects_is_done_after_its_session_has_heard() {
     for reconnects in [false, true] {
-        let (mut event_loop, probe) = (virtual_loop(), Probe::new());
-        let client = TcpClient::to_addresses(Vec::<SocketAddr>::new());
+        let mut event_loop = virtual_loop();
+        let probe = Probe::new();
+        let client = failing_client();
         let client = if reconnects { client.reconnect(SECOND, SECOND) } else { client };
         let client = client.connect(&mut event_loop, probe.maker());
         client.on_done(&mut event_loop, probe.events.record("done".to_owned()));
@@ -120,6 +131,6 @@ fn a_client_that_never_connects_is_done_after_its_session_has_heard() {
         assert_eq!(probe.count("done"), usize::from(!reconnects));
         client.close(&mut event_loop);
         run_for(&mut event_loop, 10 * SECOND);
-        assert_eq!(probe.events.entries(), ["close ConnectFailed InvalidInput", "done"]);
+        assert_eq!(probe.events.entries(), ["close ConnectFailed Other", "done"]);
     }
 }

@@ -1,3 +1,5 @@
+//! The ways in which a connection ends, and what its peer sees.
+
 use std::io::{Read, Write};
 use std::thread;
 use std::time::Duration;
@@ -10,7 +12,8 @@ use crate::probe::*;
 
 #[test]
 fn a_close_sends_everything_though_the_peer_keeps_talking() {
-    let (pool, data) = (pool(1), pattern(LOTS));
+    let pool = pool(1);
+    let data = pattern(LOTS);
     let sent = data.clone();
     let probe = Probe::new().open(move |conn| {
         conn.pause_reading();
@@ -19,7 +22,8 @@ fn a_close_sends_everything_though_the_peer_keeps_talking() {
     });
     let mut peer = connect(&listen_narrow().serve(&pool, probe.maker()).unwrap());
     peer.write_all(&data).unwrap();
-    let (mut received, mut chunk) = (Vec::new(), [0; 20_000]);
+    let mut received = Vec::new();
+    let mut chunk = [0; 20_000];
     while let len @ 1.. = peer.read(&mut chunk).unwrap() {
         received.extend_from_slice(&chunk[..len]);
         peer.write_all(b"heartbeat").unwrap();
@@ -54,7 +58,8 @@ fn an_abort_resets_the_peer() {
 
 #[test]
 fn a_peer_that_resets_at_once_still_has_its_address() {
-    let (mut event_loop, peers) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let peers = Log::new();
     let seen = peers.clone();
     let probe = Probe::new().open(move |conn| seen.push(conn.peer_addr().as_ip()));
     let peer = connect(&listen().serve_local(&mut event_loop, probe.maker()).unwrap());
@@ -82,7 +87,8 @@ fn a_panic_closes_that_session_only() {
     });
     let pool = Pool::new(1).unwrap();
     let server = listen().serve(&pool, probe.maker()).unwrap();
-    let (mut calm, mut doomed) = (connect(&server), connect(&server));
+    let mut calm = connect(&server);
+    let mut doomed = connect(&server);
     doomed.write_all(b"!").unwrap();
     wait_until(|| probe.count("close Panicked") == 1);
     calm.write_all(b"?").unwrap();
@@ -126,8 +132,8 @@ fn a_send_that_is_cut_short_ends_in_a_reset() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_closed_socket_outlasts_a_quiet_peer_that_has_yet_to_read() {
-    let (mut rig, mut sent) =
-        (Rig::on(virtual_loop(), listen().send_buffer_size(1 << 20), Probe::new()), 0);
+    let mut rig = Rig::on(virtual_loop(), listen().send_buffer_size(1 << 20), Probe::new());
+    let mut sent = 0;
     SockRef::from(&rig.peer).set_recv_buffer_size(16 << 10).unwrap();
     rig.conn(|conn| {
         while sent < 200_000 && conn.send(&[0; 1_000]) {

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +17,9 @@ fn reset(peer: TcpStream) {
     SockRef::from(&peer).set_linger(Some(Duration::ZERO)).unwrap();
 }
 
-/// Whether input that arrived before a reset can still be read, and a reset is seen while paused.
+/// Whether input that arrived before a reset can still be read.
 const KEEPS_INPUT: bool = cfg!(target_os = "linux");
+/// Whether the poller has edge triggering, without which a paused connection does not see a reset.
 const HAS_EDGE: bool = cfg!(all(unix, not(polling_test_poll_backend)));
 
 struct PanicsOnDrop;
@@ -37,7 +38,10 @@ impl AsRef<[u8]> for PanicsOnDrop {
 
 #[test]
 fn finishing_after_the_peer_has_gone_keeps_its_reply() {
-    for resets in [false, true].into_iter().filter(|_| KEEPS_INPUT) {
+    if !KEEPS_INPUT {
+        return;
+    }
+    for resets in [false, true] {
         let Rig { mut event_loop, probe, mut peer, .. } = Rig::new(listen(), Probe::new());
         peer.write_all(b"reply").unwrap();
         if resets {
@@ -47,7 +51,9 @@ fn finishing_after_the_peer_has_gone_keeps_its_reply() {
         }
         probe.ids.entries()[0].with(&mut event_loop, |conn| {
             // Sending to a peer that has closed draws a reset from it.
-            _ = !resets && conn.send(b"late");
+            if !resets {
+                conn.send(b"late");
+            }
             wait_until(|| SockRef::from(&conn.socket().unwrap()).peer_addr().is_err());
             conn.finish_sending();
         });
@@ -58,7 +64,8 @@ fn finishing_after_the_peer_has_gone_keeps_its_reply() {
 
 #[test]
 fn a_client_gets_the_reply_of_a_server_that_reset_before_the_connect_was_seen() {
-    let (mut event_loop, probe) = (real_loop(), Probe::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     TcpClient::to_addresses([listener.local_addr().unwrap()])
         .connect(&mut event_loop, probe.maker());
@@ -68,17 +75,18 @@ fn a_client_gets_the_reply_of_a_server_that_reset_before_the_connect_was_seen() 
         reset(peer);
     });
     run_until(&mut event_loop, || probe.count("close") == 1);
-    assert!(
-        !KEEPS_INPUT
-            || probe.received() == b"full" && probe.events.entries() == ["open", "close Error"]
-    );
+    if KEEPS_INPUT {
+        assert_eq!(probe.received(), b"full");
+        assert_eq!(probe.events.entries(), ["open", "close Error"]);
+    }
 }
 
 #[test]
 fn a_paused_or_half_closed_connection_hears_of_a_reset() {
-    for (is_paused, unread) in
-        [(true, ""), (true, "x"), (false, "")].into_iter().filter(|_| HAS_EDGE)
-    {
+    if !HAS_EDGE {
+        return;
+    }
+    for (is_paused, unread) in [(true, ""), (true, "x"), (false, "")] {
         let mut rig = Rig::on(virtual_loop(), listen(), Probe::new().eof(|_| ()));
         if is_paused {
             rig.conn(|conn| conn.pause_reading());
@@ -96,13 +104,19 @@ fn a_paused_or_half_closed_connection_hears_of_a_reset() {
 
 #[test]
 fn a_move_takes_effect_after_the_message_or_call_that_asks_for_it() {
-    let (target, homes) = (options().name("b").build().unwrap(), Log::new());
-    let note = with!(homes => move |conn: &mut punctual::net::Connection<'_>| homes.push(conn.context().handle().name().to_owned()));
-    let (to, first) = (target.handle(), options().name("a").build().unwrap());
+    let target = options().name("b").build().unwrap();
+    let homes = Log::new();
+    let note = with!(homes => move |conn: &mut punctual::net::Connection<'_>| {
+        homes.push(conn.context().handle().name().to_owned());
+    });
+    let to = target.handle();
+    let first = options().name("a").build().unwrap();
     let back = first.handle();
     let probe = Probe::new().data(with!(note => move |conn, data| {
         note(conn);
-        (data[0] == b'M').then(|| conn.move_to::<Probe>(&to));
+        if data[0] == b'M' {
+            conn.move_to::<Probe>(&to);
+        }
         1
     }));
     let mut rig = Rig::on(first, listen(), probe);
@@ -138,12 +152,15 @@ fn a_peer_that_reads_from_the_systems_queue_is_not_idle() {
         Probe::new(),
     );
     SockRef::from(&rig.peer).set_recv_buffer_size(32 << 10).unwrap();
-    // It fills the system's queue, and leaves nothing in its own.
+    // This fills the system's queue, and leaves nothing in the connection's own.
     let fill = |conn: &mut punctual::net::Connection<'_>| {
         let socket = conn.socket().unwrap();
         std::iter::from_fn(|| SockRef::from(&socket).send(&[0; 4_096]).ok()).sum::<usize>()
     };
-    let sent = rig.conn(|conn| conn.send(b"x").then(|| fill(conn))).unwrap();
+    let sent = rig.conn(|conn| {
+        assert!(conn.send(b"x"));
+        fill(conn)
+    });
     for _ in 0..3 {
         run_for(&mut rig.event_loop, 5 * SECOND);
         io::Read::read_exact(&mut rig.peer, &mut vec![0; sent / 4]).unwrap();
@@ -169,9 +186,13 @@ fn the_systems_code_is_a_source_of_every_explained_error() {
 #[test]
 fn destructors_that_panic_cost_nothing_but_themselves() {
     let mut rig = Rig::on(forgiving_loop(), listen_narrow(), Probe::new());
-    let (data, owned) = (pattern(LOTS), || Bytes::from_owner(PanicsOnDrop));
-    let sender =
-        rig.conn(|conn| (conn.send(&data), conn.send_all([owned(), owned()]), conn.sender()).2);
+    let data = pattern(LOTS);
+    let owned = || Bytes::from_owner(PanicsOnDrop);
+    let sender = rig.conn(|conn| {
+        conn.send(&data);
+        conn.send_all([owned(), owned()]);
+        conn.sender()
+    });
     sender.send_bytes(owned()).unwrap();
     assert!(rig.peer_reads(LOTS + 15) == [&data[..], b"ownedownedowned"].concat());
 
@@ -179,10 +200,12 @@ fn destructors_that_panic_cost_nothing_but_themselves() {
     rig.conn(|conn| {
         conn.send(&data);
         for _ in 0..2 {
-            let [call, timer] = [PanicsOnDrop, PanicsOnDrop];
+            let call = PanicsOnDrop;
+            let timer = PanicsOnDrop;
             conn.send_bytes(owned());
             conn.run_after(SECOND, move |_: &mut Probe, _| std::mem::forget(timer));
-            sender.post(move |_| std::mem::forget(call)).and(sender.send_bytes(owned())).unwrap();
+            sender.post(move |_| std::mem::forget(call)).unwrap();
+            sender.send_bytes(owned()).unwrap();
         }
         conn.abort();
     });
@@ -194,7 +217,8 @@ fn destructors_that_panic_cost_nothing_but_themselves() {
 #[test]
 fn send_all_stops_taking_buffers_at_the_limit() {
     let mut rig = Rig::new(listen_narrow().send_limit(1 << 20), Probe::new());
-    let (block, mut most_held) = (Arc::<[u8]>::from(vec![0; 64 << 10]), 0);
+    let block = Arc::<[u8]>::from(vec![0; 64 << 10]);
+    let mut most_held = 0;
     let buffers = std::iter::repeat_with(|| {
         most_held = most_held.max(Arc::strong_count(&block));
         Bytes::from_owner(Arc::clone(&block))
@@ -224,8 +248,11 @@ fn what_a_paused_session_has_left_is_not_copied_at_each_resumption() {
 
 #[test]
 fn a_graceful_shutdown_takes_those_that_are_waiting_to_be_accepted() {
-    let (mut event_loop, probe) =
-        (real_loop(), Probe::new().shutdown(|conn| (conn.send(b"bye"), conn.close()).1));
+    let mut event_loop = real_loop();
+    let probe = Probe::new().shutdown(|conn| {
+        conn.send(b"bye");
+        conn.close();
+    });
     let server = listen().serve_local(&mut event_loop, probe.maker()).unwrap();
     let peers = [(); 40].map(|()| connect(&server));
     server.shutdown(PATIENCE);
@@ -235,18 +262,17 @@ fn a_graceful_shutdown_takes_those_that_are_waiting_to_be_accepted() {
 
 #[test]
 fn reconnecting_from_no_delay_backs_off() {
-    let (mut event_loop, probe) = (virtual_loop(), Probe::new());
-    let nowhere: [SocketAddr; 0] = [];
-    TcpClient::to_addresses(nowhere)
-        .reconnect(Duration::ZERO, 30 * SECOND)
-        .connect(&mut event_loop, probe.maker());
+    let mut event_loop = virtual_loop();
+    let probe = Probe::new();
+    failing_client().reconnect(Duration::ZERO, 30 * SECOND).connect(&mut event_loop, probe.maker());
     run_for(&mut event_loop, SECOND);
     assert!((11..=12).contains(&probe.count("close")));
 }
 
 #[test]
 fn look_ups_do_not_wait_for_the_users_blocking_jobs() {
-    let (mut event_loop, found) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let found = Log::new();
     let gate = Arc::new(std::sync::RwLock::new(()));
     let _closed = gate.write().unwrap();
     for _ in 0..64 {
@@ -283,7 +309,8 @@ fn a_client_of_a_full_unix_listener_tries_until_its_timeout() {
     let listener = UnixListener::bind(&path).unwrap();
     SockRef::from(&listener).listen(0).unwrap();
     let _filler = UnixStream::connect(&path).unwrap();
-    let (mut event_loop, probe) = (virtual_loop(), Probe::new());
+    let mut event_loop = virtual_loop();
+    let probe = Probe::new();
     for timeout in [SECOND, 3 * SECOND] {
         let client = TcpClient::to_addresses([punctual::net::Address::Unix(Some(path.clone()))]);
         client.connect_timeout(timeout).connect(&mut event_loop, probe.maker());
@@ -293,4 +320,17 @@ fn a_client_of_a_full_unix_listener_tries_until_its_timeout() {
     run_for(&mut event_loop, 20 * MS);
     std::fs::remove_file(&path).unwrap();
     assert_eq!(probe.events.entries(), ["close ConnectFailed TimedOut", "open"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_unix_peer_that_leaves_output_unread_has_reset() {
+    let mut event_loop = real_loop();
+    let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+    let probe = Probe::new().open(|conn| _ = conn.send(b"unread"));
+    TcpClient::adopt_unix(near).connect(&mut event_loop, probe.maker());
+    run_until(&mut event_loop, || probe.count("open") == 1);
+    drop(far);
+    run_until(&mut event_loop, || probe.count("close") == 1);
+    assert_eq!(probe.events.entries(), ["open", "close Error"]);
 }

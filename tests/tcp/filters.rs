@@ -13,16 +13,18 @@ use crate::common::*;
 use crate::probe::*;
 use crate::with;
 
-/// After a greeting each way, it has records of a length and that many bytes plus `key`. An empty
-/// one is the end.
+/// A protocol that begins with a greeting each way. Each record is then a length and that many bytes, with
+/// `key` added to each byte. An empty record is the end marker.
 #[derive(Clone, Default)]
 struct Toy {
     key: u8,
     has_spoken: bool,
     has_heard: bool,
-    /// Decoding runs there, and first takes this lock.
+    /// If set, decoding runs on this pool, and first takes this lock.
     offload: Option<(BlockingPool, Arc<Mutex<()>>)>,
-    held: (usize, usize),
+    held_input: usize,
+    held_output: usize,
+    /// Logs the size of each call of `encode`.
     encoded: Option<Log<usize>>,
 }
 
@@ -34,14 +36,19 @@ fn toy(key: u8) -> Toy {
 }
 
 fn records(key: u8, data: &[u8]) -> Vec<u8> {
-    let record =
-        |it: &[u8]| [vec![it.len() as u8], it.iter().map(|b| b.wrapping_add(key)).collect()];
-    data.chunks(255).flat_map(record).flatten().collect()
+    let mut wire = Vec::new();
+    for record in data.chunks(255) {
+        wire.push(record.len() as u8);
+        wire.extend(record.iter().map(|byte| byte.wrapping_add(key)));
+    }
+    wire
 }
 
-/// What a whole stream of `Toy`'s says.
+/// Decodes a whole stream of `Toy`'s protocol.
 fn plain(key: u8, wire: &[u8]) -> Vec<u8> {
-    let (mut filter, mut out, mut wire) = (toy(key), Decoded::default(), wire.to_vec());
+    let mut filter = toy(key);
+    let mut out = Decoded::default();
+    let mut wire = wire.to_vec();
     let mut rest = &mut wire[..];
     while !out.is_last {
         let used = filter.decode(rest, &mut out).unwrap();
@@ -79,7 +86,9 @@ impl Filter for Toy {
 
     fn encode(&mut self, data: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
         assert!(self.has_heard && (1..=16 << 10).contains(&data.len()));
-        self.encoded.iter().for_each(|log| log.push(data.len()));
+        if let Some(log) = &self.encoded {
+            log.push(data.len());
+        }
         wire.extend(records(self.key, data));
         Ok(())
     }
@@ -94,15 +103,15 @@ impl Filter for Toy {
     }
 
     fn offload(&mut self, _: &[u8]) -> io::Result<Option<BlockingPool>> {
-        Ok(self.offload.as_ref().map(|it| it.0.clone()))
+        Ok(self.offload.as_ref().map(|(pool, _)| pool.clone()))
     }
 
     fn held_input(&self) -> usize {
-        self.held.0
+        self.held_input
     }
 
     fn held_output(&self) -> usize {
-        self.held.1
+        self.held_output
     }
 }
 
@@ -183,7 +192,8 @@ fn an_echo_survives_any_cuts_pauses_and_timers() {
         let mut rig = opened(listen_narrow(), lower, probe);
         let body: Vec<u8> = pattern(200_000).iter().map(|it| it | 0x80).collect();
         let inner = [b"!", HELLO, &records(2, &body), END].concat();
-        let (wire, mut writer) = (records(1, &inner), rig.peer.try_clone().unwrap());
+        let wire = records(1, &inner);
+        let mut writer = rig.peer.try_clone().unwrap();
         let mut reader = rig.peer.try_clone().unwrap();
         let writing = thread::spawn(move || {
             let mut rest = &wire[..];
@@ -242,10 +252,12 @@ impl Session for Upgrader {
 }
 
 fn upgrade(input: &[u8]) -> (Vec<String>, io::Result<Vec<u8>>) {
-    let (pool, log) = (pool(1), Log::new());
+    let pool = pool(1);
+    let log = Log::new();
     let listener = listen_narrow().framing(Framing::lines(99));
     let server = listener.serve(&pool, with!(log => move || Upgrader(log.clone()))).unwrap();
-    let (mut peer, mut output) = (connect(&server), Vec::new());
+    let mut peer = connect(&server);
+    let mut output = Vec::new();
     peer.write_all(input).unwrap();
     let output = peer.read_to_end(&mut output).map(|_| output);
     drop(peer);
@@ -318,7 +330,7 @@ fn an_end_in_mid_record_is_a_truncation_and_what_was_queued_still_goes() {
 }
 
 #[test]
-fn what_came_before_a_reset_is_delivered_though_the_filter_was_away() {
+fn what_came_before_a_reset_is_delivered_though_the_filter_was_offloaded() {
     let (filter, gate) = offloaded(1);
     let Rig { mut event_loop, probe, mut peer, .. } = opened(listen(), filter, Probe::new());
     let shut = gate.lock().unwrap();
@@ -336,7 +348,7 @@ fn what_came_before_a_reset_is_delivered_though_the_filter_was_away() {
 
 #[test]
 fn what_a_filter_holds_counts_for_the_water_marks_the_limits_and_the_budget() {
-    let holding = |input, output| Toy { held: (input, output), ..toy(1) };
+    let holding = |held_input, held_output| Toy { held_input, held_output, ..toy(1) };
     let mut rig =
         opened(listen().water_marks(10, 999).send_limit(5_000), holding(0, 1_000), Probe::new());
     rig.conn(|conn| {
@@ -350,7 +362,8 @@ fn what_a_filter_holds_counts_for_the_water_marks_the_limits_and_the_budget() {
         (listen().memory_budget(9_999), holding(5_000, 5_000), "close MemoryBudget"),
     ];
     for (listener, filter, reason) in limited {
-        let (mut event_loop, probe) = (real_loop(), Probe::new());
+        let mut event_loop = real_loop();
+        let probe = Probe::new();
         let listener = listener.filter(move || filter.clone());
         let _peer = connect(&listener.serve_local(&mut event_loop, probe.maker()).unwrap());
         run_until(&mut event_loop, || probe.count("close") > 0);
@@ -364,7 +377,8 @@ fn encoding_a_large_send_stops_for_a_timer() {
     let mut rig = opened(listen(), Toy { encoded: Some(encoded.clone()), ..toy(1) }, Probe::new());
     let by_then = Log::new();
     rig.conn(|conn| {
-        let (encoded, by_then) = (encoded.clone(), by_then.clone());
+        let encoded = encoded.clone();
+        let by_then = by_then.clone();
         conn.context().run_after(Duration::ZERO, move |_| by_then.push(encoded.len()));
         conn.send(&pattern(LOTS));
         conn.close();
@@ -374,28 +388,33 @@ fn encoding_a_large_send_stops_for_a_timer() {
 }
 
 #[test]
-fn a_connection_moves_with_its_filter_even_one_that_is_away() {
-    let (pool, (filter, gate)) = (pool(2), offloaded(1));
-    let (probe, (tell, told)) = (Probe::echo(), mpsc::channel());
+fn a_connection_moves_with_its_filter_even_one_that_is_offloaded() {
+    let pool = pool(2);
+    let (filter, gate) = offloaded(1);
+    let probe = Probe::echo();
+    let (tell, told) = mpsc::channel();
     let probe = probe.open(move |conn| tell.send(conn.sender()).unwrap());
     let listener = listen().filter(move || filter.clone());
     let mut peer = connect(&listener.serve(&pool.handles()[0], probe.maker()).unwrap());
     peer.write_all(HELLO).unwrap();
-    let (sender, there) = (told.recv_timeout(PATIENCE).unwrap(), pool.handles()[1].clone());
+    let sender = told.recv_timeout(PATIENCE).unwrap();
+    let there = pool.handles()[1].clone();
 
-    let (shut, is_away) = (gate.lock().unwrap(), Log::new());
+    let shut = gate.lock().unwrap();
+    let is_offloaded = Log::new();
     peer.write_all(&[&records(1, b"across"), END].concat()).unwrap();
     wait_until(|| {
-        let (is_away_too, there) = (is_away.clone(), there.clone());
+        let is_offloaded_too = is_offloaded.clone();
+        let there = there.clone();
         let ask = move |conn: &mut Connection<'_>| {
             if conn.filter::<Toy>().is_none() {
                 conn.move_to::<Probe>(&there);
-                is_away_too.push(());
+                is_offloaded_too.push(());
             }
         };
         sender.post(ask).unwrap();
         pool.handles()[0].call(|_| ()).unwrap();
-        is_away.len() > 0
+        is_offloaded.len() > 0
     });
     drop(shut);
     assert_eq!(plain(1, &read_all(&peer)), b"across");
@@ -407,7 +426,8 @@ fn a_connection_moves_with_its_filter_even_one_that_is_away() {
 
 #[test]
 fn a_client_is_not_connected_until_its_handshake_is_over() {
-    let (mut event_loop, probe) = (real_loop(), Probe::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let builder = TcpClient::to_addresses([listener.local_addr().unwrap()]).reconnect(MS, MS);
     let client = builder.filter(|| toy(1)).connect(&mut event_loop, probe.maker());
@@ -416,8 +436,10 @@ fn a_client_is_not_connected_until_its_handshake_is_over() {
     thread::spawn(move || {
         let greet = |stream: io::Result<std::net::TcpStream>| {
             let mut stream = stream.ok()?;
-            stream.read_exact(&mut [0; 3]).ok().zip(heard.send(()).ok())?;
-            stream.write_all(answers.recv().ok()?).ok().map(|()| stream)
+            stream.read_exact(&mut [0; 3]).ok()?;
+            heard.send(()).ok()?;
+            stream.write_all(answers.recv().ok()?).ok()?;
+            Some(stream)
         };
         listener.incoming().take(3).map_while(greet).collect::<Vec<_>>()
     });

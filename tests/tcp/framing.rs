@@ -85,7 +85,8 @@ fn an_unfinished_message_is_left_for_on_eof() {
         conn.close();
     }));
     let mut rig = Rig::new(listen().framing(Framing::lines(9)), probe);
-    rig.peer.write_all(b"whole\npart").and(rig.peer.shutdown(Shutdown::Write)).unwrap();
+    rig.peer.write_all(b"whole\npart").unwrap();
+    rig.peer.shutdown(Shutdown::Write).unwrap();
     rig.until_closed();
     assert_eq!((rig.probe.received(), left.entries()), (b"whole".into(), vec![b"part".into()]));
 }

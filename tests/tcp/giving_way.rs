@@ -19,9 +19,14 @@ fn work(conn: &mut Connection<'_>, log: &Log<u8>, entry: u8) {
 #[test]
 fn timers_fire_between_the_messages_of_a_read_and_the_end_comes_last() {
     let log = Log::new();
-    let probe = Probe::new()
-        .data(with!(log => move |conn, data| (work(conn, &log, data[0]), 1).1))
-        .eof(with!(log => move |conn| (log.push(b'$'), conn.close()).1));
+    let probe = Probe::new().data(with!(log => move |conn, data| {
+        work(conn, &log, data[0]);
+        1
+    }));
+    let probe = probe.eof(with!(log => move |conn| {
+        log.push(b'$');
+        conn.close();
+    }));
     // What waits behind a timer does not count against the limit.
     let mut rig = Rig::on(virtual_loop(), listen().input_limit(10), probe);
     let bytes = pattern(5_000);
@@ -37,7 +42,9 @@ fn a_timer_can_pause_a_connection_in_the_middle_of_a_read() {
     let probe = Probe::new().data(|conn, data| {
         let id = conn.id();
         let pause = move |cx: &mut _| _ = id.with(cx, |conn| conn.pause_reading());
-        (data[0] == b'b').then(|| conn.context().run_after(Duration::ZERO, pause));
+        if data[0] == b'b' {
+            conn.context().run_after(Duration::ZERO, pause);
+        }
         1
     });
     let mut rig = Rig::on(virtual_loop(), listen(), probe);
@@ -51,14 +58,19 @@ fn a_timer_can_pause_a_connection_in_the_middle_of_a_read() {
 
 #[test]
 fn timers_fire_between_a_senders_calls_and_its_order_holds() {
-    let (mut rig, log) = (Rig::on(virtual_loop(), listen(), Probe::new()), Log::new());
-    let (sender, bytes) = (rig.conn(|conn| conn.sender()), pattern(3_000));
+    let mut rig = Rig::on(virtual_loop(), listen(), Probe::new());
+    let log = Log::new();
+    let sender = rig.conn(|conn| conn.sender());
+    let bytes = pattern(3_000);
     for (index, &byte) in bytes.iter().enumerate() {
         sender.send(&[byte]).unwrap();
         if index % 300 == 0 {
-            sender
-                .post(with!(log => move |conn| (conn.send(b""), work(conn, &log, b'c')).1))
-                .unwrap();
+            let log = log.clone();
+            let call = move |conn: &mut Connection<'_>| {
+                conn.send(b"");
+                work(conn, &log, b'c');
+            };
+            sender.post(call).unwrap();
         }
     }
     assert_eq!(rig.peer_reads(bytes.len()), bytes);
@@ -79,10 +91,11 @@ fn timers_fire_between_the_sessions_of_a_shutdown() {
 
 #[test]
 fn no_connection_times_out_whose_input_came_during_a_stall() {
-    let (mut event_loop, probe) = (real_loop(), Probe::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let server = listen().serve_local(&mut event_loop, probe.maker()).unwrap();
     let mut peers = Vec::new();
-    // More than one wait collects.
+    // These are more connections than one wait collects events for.
     while peers.len() < 300 {
         peers.push(connect(&server));
         run_until(&mut event_loop, || probe.ids.len() == peers.len());
@@ -90,7 +103,9 @@ fn no_connection_times_out_whose_input_came_during_a_stall() {
     for id in probe.ids.entries() {
         id.with(&mut event_loop, |conn| conn.set_idle_timeout(20 * MS));
     }
-    peers.iter().for_each(|mut peer| peer.write_all(b"x").unwrap());
+    for mut peer in &peers {
+        peer.write_all(b"x").unwrap();
+    }
     thread::sleep(40 * MS);
     run_until(&mut event_loop, || probe.count("close IdleTimeout") == 300);
     assert_eq!(probe.received().len(), 300);
@@ -98,11 +113,76 @@ fn no_connection_times_out_whose_input_came_during_a_stall() {
 
 #[test]
 fn a_connect_that_completed_during_a_stall_does_not_time_out() {
-    let (mut event_loop, probe) = (real_loop(), Probe::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let client = TcpClient::to_addresses([listener.local_addr().unwrap()]);
     client.connect_timeout(50 * MS).connect(&mut event_loop, probe.maker());
     event_loop.defer(|_| thread::sleep(100 * MS));
     run_until(&mut event_loop, || probe.events.len() > 0);
     assert_eq!(probe.events.entries(), ["open"]);
+}
+
+/// The kernel would transmit all that waits there in one call, when the peer's window opens.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_rest_of_a_long_queue_waits_outside_the_socket_while_there_are_timers() {
+    use std::io::Read;
+
+    use socket2::SockRef;
+
+    fn bound(conn: &mut Connection<'_>) -> u32 {
+        SockRef::from(&conn.socket().unwrap()).tcp_notsent_lowat().unwrap()
+    }
+
+    // Whether there is a timer, the user's own bound, and the bound while the queue is long.
+    for (has_timer, own, expected) in [(true, 0, 64 << 10), (true, 99_000, 99_000), (false, 0, 0)] {
+        let mut rig = Rig::on(real_loop(), listen(), Probe::new());
+        if has_timer {
+            rig.event_loop.run_after(10 * PATIENCE, |_| ());
+        }
+        let bytes = pattern(4 << 20);
+        rig.conn(|conn| {
+            SockRef::from(&conn.socket().unwrap()).set_tcp_notsent_lowat(own).unwrap();
+            assert!(conn.send_bytes(bytes.clone().into()));
+        });
+        assert_eq!(rig.conn(bound), expected);
+
+        let mut peer = rig.peer.try_clone().unwrap();
+        let reader = thread::spawn(move || {
+            let mut received = vec![0; bytes.len()];
+            peer.read_exact(&mut received).unwrap();
+            assert!(received == bytes);
+        });
+        run_until(&mut rig.event_loop, || reader.is_finished());
+        reader.join().unwrap();
+        assert_eq!(rig.conn(bound), own);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_users_timeout_waits_for_a_reply_behind_more_than_one_read() {
+    const AHEAD: usize = 100 << 10;
+    for is_interrupted in [false, true] {
+        let log = Log::new();
+        let timeout = Log::new();
+        let probe = Probe::new().data(with!(timeout => move |conn, data| {
+            let message = &data[..data.len().min(20)];
+            if message.contains(&1) {
+                conn.context().cancel(timeout.entries()[0]);
+            }
+            if is_interrupted {
+                conn.context().run_after(Duration::ZERO, |_| ());
+            }
+            message.len()
+        }));
+        let mut rig = Rig::on(real_loop(), listen().recv_buffer_size(200 << 10), probe);
+        timeout.push(rig.event_loop.timer().timeout_after(MS, log.record("no reply")));
+        rig.event_loop.timer().timeout_after(MS, log.record("caught up"));
+        rig.peer.write_all(&[vec![0; AHEAD], vec![1]].concat()).unwrap();
+        thread::sleep(20 * MS);
+        run_until(&mut rig.event_loop, || log.len() > 0);
+        assert_eq!(log.entries(), ["caught up"]);
+    }
 }

@@ -6,11 +6,18 @@ mod common;
 
 mod client;
 mod closing;
+mod draining;
 mod faults;
 mod filters;
 mod framing;
 mod giving_way;
+mod graceful_close;
+#[cfg(target_os = "linux")]
+mod memory;
 mod moving;
+#[cfg(target_os = "linux")]
+mod name_server;
+mod options;
 mod probe;
 mod reaching;
 mod receiving;

@@ -1,3 +1,5 @@
+//! Moving connections between loops, by request and by the rebalancer.
+
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::sync::Arc;
@@ -19,8 +21,9 @@ fn named(name: &str) -> EventLoop {
 #[test]
 fn a_connection_moves_with_its_input_output_and_id() {
     let probe = Probe::new().data(|_, data| if data.ends_with(b"\n") { data.len() } else { 0 });
-    let (mut rig, target, data) =
-        (Rig::on(named("a"), listen_narrow(), probe), named("b"), pattern(LOTS));
+    let mut rig = Rig::on(named("a"), listen_narrow(), probe);
+    let target = named("b");
+    let data = pattern(LOTS);
     rig.peer.write_all(b"half a ").unwrap();
     rig.until(|probe| probe.used.len() > 0);
     let sender = rig.conn(|conn| {
@@ -42,7 +45,8 @@ fn a_connection_moves_with_its_input_output_and_id() {
 #[test]
 fn timeouts_and_a_shutdown_follow_a_connection() {
     for (shut_down, reason) in [(false, "close IdleTimeout"), (true, "close Shutdown")] {
-        let (mut rig, target) = (Rig::on(named("a"), listen(), Probe::new()), named("b"));
+        let mut rig = Rig::on(named("a"), listen(), Probe::new());
+        let target = named("b");
         rig.conn(|conn| {
             conn.set_idle_timeout(if shut_down { PATIENCE } else { 20 * MS });
             conn.move_to::<Probe>(&target.handle());
@@ -58,7 +62,8 @@ fn timeouts_and_a_shutdown_follow_a_connection() {
 
 #[test]
 fn a_connection_stays_when_its_target_has_shut_down() {
-    let (mut rig, gone) = (Rig::on(named("a"), listen(), Probe::echo()), named("b").handle());
+    let mut rig = Rig::on(named("a"), listen(), Probe::echo());
+    let gone = named("b").handle();
     rig.conn(|conn| conn.move_to::<Probe>(&gone));
     rig.peer.write_all(b"ping").unwrap();
     assert_eq!(rig.peer_reads(4), b"ping");
@@ -67,7 +72,8 @@ fn a_connection_stays_when_its_target_has_shut_down() {
 
 #[test]
 fn a_target_that_shuts_down_during_the_move_closes_the_connection() {
-    let (mut rig, target) = (Rig::on(named("a"), listen(), Probe::new()), named("b"));
+    let mut rig = Rig::on(named("a"), listen(), Probe::new());
+    let target = named("b");
     rig.conn(|conn| conn.move_to::<Probe>(&target.handle()));
     turn(&mut rig.event_loop);
     drop(target);
@@ -93,7 +99,8 @@ impl Session for Restless {
             0 | 1 => conn.move_to::<Self>(self.random.choice(&self.loops).unwrap()),
             2 => {
                 conn.pause_reading();
-                let (sender, delay) = (conn.sender(), self.random.u32(..300) * US);
+                let sender = conn.sender();
+                let delay = self.random.u32(..300) * US;
                 conn.context()
                     .run_after(delay, move |_| _ = sender.post(|conn| conn.resume_reading()));
             }
@@ -109,19 +116,22 @@ impl Session for Restless {
 
 #[test]
 fn random_writes_pauses_and_moves_keep_every_byte_in_order() {
-    let (pool, moves) = (pool(3), Log::new());
+    let pool = pool(3);
+    let moves = Log::new();
     for seed in 0..6 {
-        let (loops, moves) = (pool.handles().to_vec(), moves.clone());
+        let loops = pool.handles().to_vec();
+        let moves = moves.clone();
         let make = move || Restless {
             random: fastrand::Rng::with_seed(seed),
             loops: loops.clone(),
             moves: moves.clone(),
         };
-        let (peer, data) =
-            (connect(&listen_narrow().serve(&pool, make).unwrap()), pattern(LOTS + seed as usize));
+        let peer = connect(&listen_narrow().serve(&pool, make).unwrap());
+        let data = pattern(LOTS + seed as usize);
         thread::scope(|scope| {
             scope.spawn(|| {
-                let (mut random, mut rest) = (fastrand::Rng::with_seed(seed), &data[..]);
+                let mut random = fastrand::Rng::with_seed(seed);
+                let mut rest = &data[..];
                 while !rest.is_empty() {
                     let len = random.usize(1..=rest.len().min(30_000));
                     (&peer).write_all(rest.split_off(..len).unwrap()).unwrap();
@@ -137,14 +147,16 @@ fn random_writes_pauses_and_moves_keep_every_byte_in_order() {
 
 #[test]
 fn senders_on_other_threads_keep_their_order_across_moves() {
-    let (pool, senders) = (pool(3), Log::new());
+    let pool = pool(3);
+    let senders = Log::new();
     let probe = Probe::new().open(with!(senders => move |conn| senders.push(conn.sender())));
     let peer = connect(&listen().serve(&pool, probe.maker()).unwrap());
     wait_until(|| senders.len() == 1);
     let sender = senders.entries().remove(0);
     thread::scope(|scope| {
         for name in 0..2u8 {
-            let (sender, pool) = (&sender, &pool);
+            let sender = &sender;
+            let pool = &pool;
             scope.spawn(move || {
                 for i in 0..10_000u16 {
                     sender.send(&[&[name][..], &i.to_be_bytes()].concat()).unwrap();
@@ -169,7 +181,9 @@ fn senders_on_other_threads_keep_their_order_across_moves() {
 
 #[test]
 fn the_rebalancer_moves_some_connections_off_a_hot_loop() {
-    let (pool, homes, done) = (pool(2), Log::new(), Arc::new(AtomicBool::new(false)));
+    let pool = pool(2);
+    let homes = Log::new();
+    let done = Arc::new(AtomicBool::new(false));
     let first = pool.handles()[0].clone();
     let probe = Probe::new().open(move |conn| conn.move_to::<Probe>(&first)).data(
         with!(homes => move |conn, data| {
@@ -182,10 +196,14 @@ fn the_rebalancer_moves_some_connections_off_a_hot_loop() {
     );
     let server = listen().serve_balanced(&pool, probe.maker()).unwrap();
     let peers: Vec<_> = (0..8).map(|_| connect(&server)).collect();
-    let driver = thread::spawn(with!(done => move || {
+    let load = thread::spawn(with!(done => move || {
         while !done.load(Relaxed) {
-            peers.iter().for_each(|mut peer| peer.write_all(b"x").unwrap());
-            peers.iter().for_each(|mut peer| peer.read_exact(&mut [0]).unwrap());
+            for mut peer in &peers {
+                peer.write_all(b"x").unwrap();
+            }
+            for mut peer in &peers {
+                peer.read_exact(&mut [0]).unwrap();
+            }
         }
     }));
 
@@ -195,5 +213,5 @@ fn the_rebalancer_moves_some_connections_off_a_hot_loop() {
             && (20..=60).contains(&recent.filter(|home| *home == pool.handles()[1]).count())
     });
     done.store(true, Relaxed);
-    driver.join().unwrap();
+    load.join().unwrap();
 }

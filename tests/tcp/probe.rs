@@ -4,7 +4,10 @@ use std::io::{ErrorKind, Read};
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use punctual::net::{CloseReason, Connection, ConnectionId, Session, TcpServer, TcpServerBuilder};
+use punctual::net::{
+    CloseReason, Connection, ConnectionId, Session, TcpClient, TcpClientBuilder, TcpServer,
+    TcpServerBuilder,
+};
 use punctual::{Context, EventLoop};
 
 use crate::common::*;
@@ -12,11 +15,12 @@ use crate::common::*;
 type Hook = Arc<dyn Fn(&mut Connection<'_>) + Send + Sync>;
 type DataHook = Arc<dyn Fn(&mut Connection<'_>, &[u8]) -> usize + Send + Sync>;
 
-/// Clones share their logs.
+/// A session whose methods log their calls and then run a test's closures. Clones share their logs.
 #[derive(Clone)]
 pub(crate) struct Probe {
     pub(crate) events: Log<String>,
     pub(crate) ids: Log<ConnectionId>,
+    /// The bytes that each call of `on_data` has used.
     pub(crate) used: Log<Vec<u8>>,
     open: Hook,
     data: DataHook,
@@ -32,8 +36,8 @@ impl Probe {
             used: Log::new(),
             open: Arc::new(|_| ()),
             data: Arc::new(|_, data| data.len()),
-            eof: Arc::new(|conn| conn.close()),
-            shutdown: Arc::new(|conn| conn.close()),
+            eof: Arc::new(|conn| conn.close_when_done()),
+            shutdown: Arc::new(|conn| conn.close_when_done()),
         }
     }
 
@@ -129,13 +133,28 @@ impl Session for Probe {
     }
 }
 
+/// A session that has the library's defaults for all but `on_data`.
+pub(crate) struct OnData(pub(crate) fn(&mut Connection<'_>));
+
+impl Session for OnData {
+    fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
+        (self.0)(conn);
+        data.len()
+    }
+}
+
 pub(crate) fn listen() -> TcpServerBuilder {
     TcpServer::bind("127.0.0.1:0").unwrap()
 }
 
-/// With buffers so small that the system soon stops taking bytes.
+/// A server whose send buffers are so small that the system soon stops taking bytes.
 pub(crate) fn listen_narrow() -> TcpServerBuilder {
     listen().send_buffer_size(64 << 10)
+}
+
+/// A client whose every attempt fails at once, before its socket has tried to connect.
+pub(crate) fn failing_client() -> TcpClientBuilder {
+    TcpClient::to("127.0.0.1:0").before_connect(|_, _| Err(std::io::Error::other("on purpose")))
 }
 
 pub(crate) fn connect(server: &TcpServer) -> TcpStream {

@@ -1,3 +1,5 @@
+//! Reaching a connection by its id, and through a `Sender`.
+
 use std::io::Write;
 use std::thread;
 
@@ -43,10 +45,13 @@ fn one_connection_reaches_another_from_its_callback() {
 
 #[test]
 fn a_close_from_another_thread_waits_behind_the_data() {
-    let (mut rig, data) = (Rig::new(listen_narrow(), Probe::new()), Bytes::from(pattern(LOTS)));
+    let mut rig = Rig::new(listen_narrow(), Probe::new());
+    let data = Bytes::from(pattern(LOTS));
     let sender = rig.conn(|conn| conn.sender());
     let thread = thread::spawn(with!(data => move || {
-        data.chunks(1_000).for_each(|chunk| sender.send_bytes(data.slice_ref(chunk)).unwrap());
+        for chunk in data.chunks(1_000) {
+            sender.send_bytes(data.slice_ref(chunk)).unwrap();
+        }
         sender.close();
         assert_eq!(sender.send(b"too late"), Err(SendError::Closed));
     }));

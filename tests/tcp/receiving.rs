@@ -1,3 +1,5 @@
+//! Offering input to a session, pauses, and the input limit.
+
 use std::io::Write;
 use std::net::Shutdown;
 
@@ -31,7 +33,8 @@ fn unused_input_is_offered_again_and_what_is_left_can_be_taken() {
 
 #[test]
 fn data_that_arrives_with_the_hang_up_is_all_delivered_before_one_eof() {
-    let (mut rig, data) = (Rig::new(listen(), Probe::new()), pattern(50_000));
+    let mut rig = Rig::new(listen(), Probe::new());
+    let data = pattern(50_000);
     rig.peer.write_all(&data).unwrap();
     rig.peer.shutdown(Shutdown::Both).unwrap();
     assert_eq!(rig.until_closed(), ["open", "eof", "close PeerClosed"]);

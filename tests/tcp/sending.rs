@@ -1,3 +1,5 @@
+//! The send queue, its limit, and half-closes.
+
 use std::io::Write;
 use std::net::Shutdown;
 
@@ -7,7 +9,8 @@ use crate::probe::*;
 
 #[test]
 fn what_does_not_fit_is_queued_and_drain_comes_once() {
-    let (mut rig, data) = (Rig::new(listen_narrow(), Probe::new()), Bytes::from(pattern(2 * LOTS)));
+    let mut rig = Rig::new(listen_narrow(), Probe::new());
+    let data = Bytes::from(pattern(2 * LOTS));
     rig.conn(|conn| {
         assert!(conn.send(&data[..10]) && conn.queued_bytes() == 0);
         assert!(conn.send_bytes(data.slice(10..LOTS)) && conn.is_backed_up());
@@ -23,7 +26,8 @@ fn what_does_not_fit_is_queued_and_drain_comes_once() {
 
 #[test]
 fn more_buffers_than_one_system_call_takes_all_arrive() {
-    let (mut rig, data) = (Rig::new(listen(), Probe::new()), Bytes::from(pattern(15_000)));
+    let mut rig = Rig::new(listen(), Probe::new());
+    let data = Bytes::from(pattern(15_000));
     assert!(rig.conn(|conn| conn.send_all(data.chunks(3).map(|chunk| data.slice_ref(chunk)))));
     assert!(rig.peer_reads(data.len()) == data);
 }
@@ -65,7 +69,8 @@ fn after_the_peers_half_close_writes_still_work_and_use_no_cpu() {
 
 #[test]
 fn after_our_half_close_the_queue_is_sent_and_reading_goes_on() {
-    let (mut rig, data) = (Rig::new(listen_narrow(), Probe::new().eof(|_| ())), pattern(LOTS));
+    let mut rig = Rig::new(listen_narrow(), Probe::new().eof(|_| ()));
+    let data = pattern(LOTS);
     rig.conn(|conn| {
         conn.send(&data);
         conn.finish_sending();

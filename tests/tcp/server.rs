@@ -1,3 +1,5 @@
+//! Listening, placing connections on loops, limits, and shutting down.
+
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
@@ -26,7 +28,8 @@ fn it_serves_ipv4_ipv6_and_a_listener_of_the_users() {
 #[cfg(unix)]
 #[test]
 fn it_serves_a_unix_socket_and_removes_its_file() {
-    let (pool, client) = (pool(1), Probe::new().open(|conn| _ = conn.send(b"ping")));
+    let pool = pool(1);
+    let client = Probe::new().open(|conn| _ = conn.send(b"ping"));
     let path = std::env::temp_dir().join(format!("punctual-test-{}.sock", std::process::id()));
     let server = TcpServer::bind_unix(&path).unwrap().serve(&pool, Probe::echo).unwrap();
     assert_eq!(TcpServer::bind_unix(&path).unwrap_err().kind(), ErrorKind::AddrInUse);
@@ -54,7 +57,8 @@ fn bad_addresses_and_options_are_errors_that_name_the_cause() {
 
 #[test]
 fn a_burst_of_connections_is_spread_at_once() {
-    let (pool, homes) = (pool(2), Log::new());
+    let pool = pool(2);
+    let homes = Log::new();
     let probe = Probe::new().open(with!(homes => move |conn| homes.push(conn.context().handle())));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let _peers: Vec<_> =
@@ -88,7 +92,8 @@ fn a_server_outlives_the_loop_that_was_accepting() {
 
 #[test]
 fn a_graceful_shutdown_stops_accepting_flushes_and_closes() {
-    let (pool, data) = (pool(2), pattern(LOTS));
+    let pool = pool(2);
+    let data = pattern(LOTS);
     let probe = Probe::new().open(with!(data => move |conn| _ = conn.send(&data)));
     let server = listen_narrow().serve(&pool, probe.maker()).unwrap();
     let peers = [connect(&server), connect(&server)];
@@ -115,9 +120,15 @@ fn a_shutdown_before_the_loop_has_started_accepting_still_ends() {
 
 #[test]
 fn a_server_that_has_shut_down_keeps_nothing_of_the_users() {
-    let (pool, log) = (pool(2), Log::new());
+    let pool = pool(2);
+    let log = Log::new();
     let mark = log.on_drop(());
-    let server = listen().serve(&pool, move || (mark.keep(), Probe::new()).1).unwrap();
+    let server = listen()
+        .serve(&pool, move || {
+            mark.keep();
+            Probe::new()
+        })
+        .unwrap();
     server.shutdown(SECOND);
     server.wait().unwrap();
     wait_until(|| log.len() == 1);

@@ -22,8 +22,12 @@ impl Session for Other {
 
 #[test]
 fn post_session_reaches_the_session_in_order_wherever_it_has_moved() {
-    let (pool, mut rig) = (pool(1), Rig::new(listen(), Probe::new()));
-    let sender = rig.conn(|conn| (conn.move_to::<Probe>(pool.pick()), conn.sender()).1);
+    let pool = pool(1);
+    let mut rig = Rig::new(listen(), Probe::new());
+    let sender = rig.conn(|conn| {
+        conn.move_to::<Probe>(pool.pick());
+        conn.sender()
+    });
     sender.send(b"a").unwrap();
     sender
         .post_session::<Probe>(|probe, conn| _ = conn.send(&[probe.count("arrive") as u8]))
@@ -37,8 +41,9 @@ fn post_session_reaches_the_session_in_order_wherever_it_has_moved() {
 
 #[test]
 fn a_connections_timers_move_with_it() {
-    let (mut rig, target, log) =
-        (Rig::new(listen(), Probe::new()), options().name("b").build().unwrap(), Log::new());
+    let mut rig = Rig::new(listen(), Probe::new());
+    let target = options().name("b").build().unwrap();
+    let log = Log::new();
     rig.conn(|conn| {
         conn.run_every(
             MS,
@@ -62,7 +67,8 @@ fn a_timer_for_another_type_of_session_is_its_panic() {
 
 #[test]
 fn the_rebalancer_leaves_alone_a_connection_that_forbids_it() {
-    let (pool, opened) = (pool(2), Log::new());
+    let pool = pool(2);
+    let opened = Log::new();
     let first = pool.handles()[0].clone();
     let probe = Probe::new().open(move |conn| {
         opened.push(());
@@ -70,7 +76,7 @@ fn the_rebalancer_leaves_alone_a_connection_that_forbids_it() {
         conn.set_rebalancing(is_free);
         conn.move_to::<Probe>(&first);
         let first = first.clone();
-        // Those that must stay are the heaviest, which are otherwise moved first.
+        // The connections that must stay are the heaviest, which are otherwise moved first.
         conn.run_every(4 * MS, move |probe: &mut Probe, conn| {
             std::thread::sleep(if is_free { 100 * US } else { 500 * US });
             if conn.context().handle() != first {
@@ -94,9 +100,10 @@ fn file_of(name: &str, bytes: &[u8]) -> Arc<File> {
 
 #[test]
 fn files_go_in_order_with_other_sends_past_the_send_limit_and_across_a_move() {
-    let (data, pool) = (pattern(LOTS), pool(1));
-    let (mut rig, file) =
-        (Rig::new(listen_narrow().send_limit(20_000), Probe::new()), file_of("whole", &data));
+    let data = pattern(LOTS);
+    let pool = pool(1);
+    let mut rig = Rig::new(listen_narrow().send_limit(20_000), Probe::new());
+    let file = file_of("whole", &data);
     rig.conn(|conn| {
         assert!(conn.send(b"head") && conn.send_file(Arc::clone(&file), 5..LOTS as u64));
         assert!(conn.queued_bytes() == LOTS - 5 && conn.is_backed_up());
@@ -118,22 +125,27 @@ fn a_file_that_is_shorter_than_its_range_is_an_error_and_a_reset() {
 
 #[test]
 fn past_the_memory_budget_those_that_hold_the_most_are_closed_first() {
-    let (pool, senders) = (pool(2), Log::new());
+    let pool = pool(2);
+    let senders = Log::new();
     let probe =
         Probe::new().data(|_, _| 0).open(with!(senders => move |conn| senders.push(conn.sender())));
-    let server = listen_narrow().memory_budget(20 << 20).serve(&pool, probe.maker()).unwrap();
-    let peers =
-        [1, 2, 3, 4].map(|count| (connect(&server), wait_until(|| senders.len() == count)).0);
-    let (senders, megabytes) =
-        (senders.entries(), |count: usize| Bytes::from(vec![0; count << 20]));
+    let budget = (19 << 20) + (512 << 10);
+    let server = listen_narrow().memory_budget(budget).serve(&pool, probe.maker()).unwrap();
+    let peers = [1, 2, 3, 4].map(|count| {
+        let peer = connect(&server);
+        wait_until(|| senders.len() == count);
+        peer
+    });
+    let senders = senders.entries();
+    let megabytes = |count: usize| Bytes::from(vec![0; count << 20]);
     let closed = || senders.iter().map(|it| it.is_closed()).collect::<Vec<_>>();
     for (sender, count) in senders.iter().zip([4, 9, 6]) {
         sender.send_bytes(megabytes(count)).unwrap();
     }
     assert_eq!(closed(), [false; 4]);
 
-    // Unused input counts too.
-    (&peers[3]).write_all(&megabytes(3)).unwrap();
+    // Unused input counts too, for one to three times its size.
+    (&peers[3]).write_all(&megabytes(1)).unwrap();
     wait_until(|| probe.count("close MemoryBudget") == 1);
     assert_eq!(closed(), [false, true, false, false]);
     assert_reset(&peers[1]);
@@ -156,7 +168,8 @@ fn mail_counts_against_the_budget_before_the_loop_has_taken_it() {
 #[cfg(target_os = "linux")]
 #[test]
 fn every_connection_has_its_options_and_keep_alive_times_are_rounded() {
-    let (mut event_loop, probe) = (real_loop(), Probe::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut peers = vec![TcpStream::connect(listener.local_addr().unwrap()).unwrap()];
     let server = punctual::net::TcpServer::adopt(listener)
@@ -182,7 +195,9 @@ fn every_connection_has_its_options_and_keep_alive_times_are_rounded() {
 
 #[test]
 fn a_hook_prepares_each_socket_and_can_refuse_its_address() {
-    let (mut event_loop, probe, ports) = (real_loop(), Probe::new(), Log::new());
+    let mut event_loop = real_loop();
+    let probe = Probe::new();
+    let ports = Log::new();
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let addresses = listeners.each_ref().map(|it| it.local_addr().unwrap());
     let hook = with!(ports => move |socket: punctual::net::BorrowedSocket<'_>, to: &punctual::net::Address| {
@@ -200,11 +215,13 @@ fn a_hook_prepares_each_socket_and_can_refuse_its_address() {
 
 #[test]
 fn an_adopted_stream_is_a_connection_like_any_other() {
-    let (mut event_loop, probe) = (real_loop(), Probe::echo());
+    let mut event_loop = real_loop();
+    let probe = Probe::echo();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let mut peer = listener.accept().unwrap().0;
-    peer.write_all(b"early").and(peer.shutdown(std::net::Shutdown::Write)).unwrap();
+    peer.write_all(b"early").unwrap();
+    peer.shutdown(std::net::Shutdown::Write).unwrap();
     TcpClient::adopt(stream).reconnect(MS, MS).connect(&mut event_loop, probe.maker());
     run_until(&mut event_loop, || probe.count("open") == 2);
     assert_eq!(read_all(peer), b"early");

@@ -11,7 +11,7 @@ use crate::common::*;
 use crate::peers::*;
 use crate::with;
 
-fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) {
+pub(crate) fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) {
     // SAFETY: `value` has the length given, and outlives the call.
     let result = unsafe {
         libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), 4)
@@ -51,16 +51,26 @@ fn a_server_on_a_pool_delivers_a_broadcast_or_a_groups_datagram_once() {
         ("0.0.0.0:0", GROUP),
         ("[::]:0", GROUP),
     ] {
-        let (pool, log) = (pool(3), Log::new());
+        let pool = pool(3);
+        let log = Log::new();
         let server = UdpServer::bind(bound).unwrap();
         let server = server.serve(&pool, with!(log => move || Responder(log.clone()))).unwrap();
-        let (port, joins) = (server.local_addr().port(), if to == GROUP { 12 } else { 0 });
-        (0..joins).for_each(|_| Plain::new().send(b"join", (Ipv4Addr::LOCALHOST, port).into()));
+        let port = server.local_addr().port();
+        let joins = if to == GROUP { 12 } else { 0 };
+        for _ in 0..joins {
+            Plain::new().send(b"join", (Ipv4Addr::LOCALHOST, port).into());
+        }
         wait_until(|| log.len() == joins);
 
-        (0..5).for_each(|number| sender_to_many().send(&[number], (to, port).into()));
+        for number in 0..5 {
+            sender_to_many().send(&[number], (to, port).into());
+        }
         wait_until(|| log.len() >= joins + 5);
-        (0..3).for_each(|_| pool.handles().iter().for_each(|it| it.call(|_| ()).unwrap()));
+        for _ in 0..3 {
+            for handle in pool.handles() {
+                handle.call(|_| ()).unwrap();
+            }
+        }
         let mut heard = log.entries().split_off(joins);
         heard.sort();
         assert_eq!(heard, [[0], [1], [2], [3], [4]], "{to} at {bound}");
@@ -69,7 +79,8 @@ fn a_server_on_a_pool_delivers_a_broadcast_or_a_groups_datagram_once() {
 
 #[test]
 fn a_group_reaches_only_the_sockets_that_joined_it_and_its_source() {
-    let (mut event_loop, here) = (real_loop(), Ipv4Addr::LOCALHOST);
+    let mut event_loop = real_loop();
+    let here = Ipv4Addr::LOCALHOST;
     let sharing = UdpSocket::builder().reuse_address();
     let member = sharing.clone().bind(&mut event_loop, "0.0.0.0:0").unwrap();
     let port = member.local_addr().port();
@@ -100,14 +111,14 @@ fn the_hop_limit_of_a_dual_stack_socket_is_set_for_both_families() {
     assert_eq!([view.multicast_ttl_v4().unwrap(), view.multicast_hops_v6().unwrap()], [7, 7]);
 }
 
-/// Connected to itself, it holds a port that is closed to everyone else.
-fn closed_port() -> Plain {
+/// A socket that is connected to itself, and so holds a port that is closed to everyone else.
+pub(crate) fn closed_port() -> Plain {
     let closed = Plain::new();
     closed.0.connect(closed.address()).unwrap();
     closed
 }
 
-fn turns_at_rest(event_loop: &mut punctual::EventLoop) -> u64 {
+pub(crate) fn turns_at_rest(event_loop: &mut punctual::EventLoop) -> u64 {
     let before = event_loop.handle().stats().turns;
     run_for(event_loop, 30 * MS);
     event_loop.handle().stats().turns - before
@@ -120,11 +131,14 @@ fn nothing_on_the_error_queue_makes_the_loop_spin() {
         (libc::IPPROTO_IP, libc::IP_RECVERR, 1),
         (libc::SOL_SOCKET, libc::SO_TIMESTAMPING, stamp_sends),
     ] {
-        let (mut event_loop, closed) = (real_loop(), closed_port());
+        let mut event_loop = real_loop();
+        let closed = closed_port();
         let socket = bind(&mut event_loop);
         set_option(socket.socket().unwrap(), level, name, value);
         record(&mut event_loop, &socket);
-        (1..40).for_each(|len| _ = socket.send(&[0; 40][..len], closed.address()));
+        for len in 1..40 {
+            socket.send(&[0; 40][..len], closed.address());
+        }
         assert!(turns_at_rest(&mut event_loop) < 20);
         assert_eq!(socket.stats().sent, 39);
     }
@@ -132,8 +146,9 @@ fn nothing_on_the_error_queue_makes_the_loop_spin() {
 
 #[test]
 #[cfg(feature = "task")]
-fn nor_does_it_under_a_future() {
-    let (mut event_loop, closed) = (real_loop(), closed_port());
+fn nothing_on_the_error_queue_makes_the_loop_spin_under_a_future() {
+    let mut event_loop = real_loop();
+    let closed = closed_port();
     let socket = punctual::task::UdpSocket::bind("127.0.0.1:0").unwrap();
     set_option(socket.get_ref(), libc::IPPROTO_IP, libc::IP_RECVERR, 1);
     socket.get_ref().send_to(b"x", closed.address()).unwrap();
@@ -143,15 +158,17 @@ fn nor_does_it_under_a_future() {
 
 #[test]
 fn a_small_mtu_is_reported_for_its_peer_and_costs_no_other_its_segments() {
-    let (mut event_loop, [narrow, other]) = (real_loop(), [(); 2].map(|()| Plain::at("[::1]:0")));
+    let mut event_loop = real_loop();
+    let [narrow, other] = [(); 2].map(|()| Plain::at("[::1]:0"));
     for forbids in [false, true] {
         let options =
             if forbids { UdpSocket::builder().dont_fragment() } else { UdpSocket::builder() };
-        let (socket, refused) = (options.bind(&mut event_loop, "[::1]:0").unwrap(), Log::new());
+        let socket = options.bind(&mut event_loop, "[::1]:0").unwrap();
+        let refused = Log::new();
         set_option(socket.socket().unwrap(), libc::IPPROTO_IPV6, libc::IPV6_MTU, 1_280);
         socket.on_too_large(
             &mut event_loop,
-            with!(refused => move |_, _, it| refused.push((it.route.peer, it.size))),
+            with!(refused => move |_, _, report| refused.push((report.route.peer, report.size))),
         );
         for (to, size) in [(&narrow, 1_300), (&narrow, 1_300), (&other, 1_200), (&other, 1_200)] {
             socket.send(&vec![7; size], to.address());
@@ -173,7 +190,8 @@ fn a_small_mtu_is_reported_for_its_peer_and_costs_no_other_its_segments() {
 
 #[test]
 fn a_datagram_still_has_its_mark_behind_all_that_a_user_may_ask_for() {
-    let (mut event_loop, marks) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let marks = Log::new();
     let socket = UdpSocket::builder().timestamps().bind(&mut event_loop, "[::]:0").unwrap();
     let own = socket.socket().unwrap();
     for name in [libc::IP_RECVTTL, libc::IP_RECVORIGDSTADDR] {
@@ -188,14 +206,16 @@ fn a_datagram_still_has_its_mark_behind_all_that_a_user_may_ask_for() {
     socket
         .receive(
             &mut event_loop,
-            with!(marks => move |_, _, it| marks.push((it.ecn, it.route.local))),
+            with!(marks => move |_, _, datagram| marks.push((datagram.ecn, datagram.route.local))),
         )
         .unwrap();
     let to = punctual::net::Route::from(SocketAddr::from((
         Ipv4Addr::LOCALHOST,
         socket.local_addr().port(),
     )));
-    (0..2).for_each(|_| _ = socket.send(b"x", to.marked(punctual::net::Ecn::Ce)));
+    for _ in 0..2 {
+        socket.send(b"x", to.marked(punctual::net::Ecn::Ce));
+    }
     run_until(&mut event_loop, || marks.len() == 2);
     assert_eq!(marks.entries(), [(punctual::net::Ecn::Ce, Some(to.peer.ip())); 2]);
     assert_eq!(socket.stats().control_truncated, 0);
@@ -203,17 +223,21 @@ fn a_datagram_still_has_its_mark_behind_all_that_a_user_may_ask_for() {
 
 #[test]
 fn sizes_do_not_wrap() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     let huge = usize::MAX / 2 + 1;
     let options =
         UdpSocket::builder().recv_buffer_size(huge).send_buffer_size(huge).send_limit(usize::MAX);
     let socket = options.bind(&mut event_loop, "127.0.0.1:0").unwrap();
     let own = socket.socket().unwrap();
-    let (view, usual) = (SockRef::from(&own), SockRef::from(&peer.0));
+    let view = SockRef::from(&own);
+    let usual = SockRef::from(&peer.0);
     assert!(view.recv_buffer_size().unwrap() >= usual.recv_buffer_size().unwrap());
     assert!(view.send_buffer_size().unwrap() >= usual.send_buffer_size().unwrap());
 
-    (0..2).for_each(|_| _ = socket.send(&[0; 65_536 + 100], peer.address()));
+    for _ in 0..2 {
+        socket.send(&[0; 65_536 + 100], peer.address());
+    }
     run_until(&mut event_loop, || socket.queued_bytes() == 0);
     assert_eq!((socket.stats().sent, socket.stats().send_failed), (0, 2));
 }
@@ -239,7 +263,9 @@ fn sessions_may_panic_as_they_are_dropped() {
             .serve_local(&mut event_loop, || Touchy)
             .unwrap();
         let peers = [(); 3].map(|()| Plain::new());
-        peers.iter().for_each(|it| it.send(b"x", server.local_addr()));
+        for peer in &peers {
+            peer.send(b"x", server.local_addr());
+        }
         run_until(&mut event_loop, || server.sessions() == 3);
         if is_graceful {
             server.shutdown();

@@ -11,27 +11,35 @@ use crate::with;
 
 /// A datagram is a key of one byte, and a command. The answer is the session's first key, how many
 /// datagrams it has had, and whether the command worked.
-struct Keyed(u8, Log<String>);
+struct Keyed {
+    count: u8,
+    log: Log<String>,
+}
 
 impl UdpSession for Keyed {
     fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
-        self.0 += 1;
+        self.count += 1;
+        peer.set_route(peer.route());
         let worked = match data[1..] {
             [b'+', key] => peer.add_key(SessionKey::new(&[key]).unwrap()),
             [b'-', key] => peer.remove_key(SessionKey::new(&[key]).unwrap()),
-            [b'.'] => (peer.close(), true).1,
+            [b'.'] => {
+                peer.close();
+                true
+            }
             [b'!'] => peer.send(&[0; 65_535]),
             _ => true,
         };
-        peer.send(&[peer.key().as_bytes().map_or(b'?', |it| it[0]), self.0, worked.into()]);
+        let first_key = peer.key().as_bytes().map_or(b'?', |bytes| bytes[0]);
+        peer.send(&[first_key, self.count, worked.into()]);
     }
 
     fn on_too_large(&mut self, peer: &mut Peer<'_>, size: usize) {
-        self.1.push(format!("{:?} {size}", peer.key()));
+        self.log.push(format!("{:?} {size}", peer.key()));
     }
 
     fn on_close(&mut self, _: &mut Context, _: CloseReason) {
-        self.1.push("closed".into());
+        self.log.push("closed".into());
     }
 }
 
@@ -41,7 +49,7 @@ fn keyed() -> UdpServerBuilder {
 
 fn serve(builder: UdpServerBuilder, pool: &punctual::Pool) -> (UdpServer, Log<String>) {
     let log = Log::new();
-    (builder.serve(pool, with!(log => move || Keyed(0, log.clone()))).unwrap(), log)
+    (builder.serve(pool, with!(log => move || Keyed { count: 0, log: log.clone() })).unwrap(), log)
 }
 
 fn ask(server: &UdpServer, from: &Plain, request: &[u8]) -> Vec<u8> {
@@ -83,7 +91,8 @@ fn a_stranger_is_refused_before_anything_is_kept_and_can_be_answered() {
     let admit = |socket: &UdpSocket, first: punctual::net::Datagram<'_>| {
         first.data.ends_with(b"cookie") || !socket.send(b"retry", first.route)
     };
-    let (pool, peer) = (pool(3), Plain::new());
+    let pool = pool(3);
+    let peer = Plain::new();
     let (server, log) = serve(keyed().admit(admit), &pool);
     peer.send(b"", server.local_addr());
     assert_eq!(ask(&server, &peer, b"a"), b"retry");
@@ -91,7 +100,9 @@ fn a_stranger_is_refused_before_anything_is_kept_and_can_be_answered() {
     assert_eq!((server.sessions(), log.len()), (0, 0));
 
     assert_eq!(ask(&server, &peer, b"a cookie"), b"a\x01\x01");
-    (2..12).for_each(|count| assert_eq!(ask(&server, &Plain::new(), b"a"), [b'a', count, 1]));
+    for count in 2..12 {
+        assert_eq!(ask(&server, &Plain::new(), b"a"), [b'a', count, 1]);
+    }
 }
 
 #[test]
@@ -106,7 +117,8 @@ fn a_session_can_put_its_route_back() {
         }
     }
 
-    let (pool, owner) = (pool(1), Plain::new());
+    let pool = pool(1);
+    let owner = Plain::new();
     let server = keyed().serve(&pool, || Wary(None)).unwrap();
     ask(&server, &owner, b"a");
     Plain::new().send(b"a forgery", server.local_addr());
@@ -117,7 +129,8 @@ fn a_session_can_put_its_route_back() {
 fn too_large_is_told_to_the_sessions_at_that_address_only() {
     let by_address = UdpServer::bind("127.0.0.1:0").unwrap();
     for (builder, is_keyed) in [(keyed(), true), (by_address, false)] {
-        let (pool, peer) = (pool(1), Plain::new());
+        let pool = pool(1);
+        let peer = Plain::new();
         let (server, log) = serve(builder, &pool);
         ask(&server, &peer, b"c");
         ask(&server, &Plain::new(), b"c");

@@ -22,11 +22,13 @@ fn index_of(name: &std::ffi::CStr) -> u32 {
 #[ignore = "needs a network namespace of its own, which .ci/run gives it"]
 fn neighbours_that_do_not_answer_stall_no_other_peer() {
     index_of(c"near");
-    let (mut event_loop, alive) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let alive = Plain::new();
     let socket = UdpSocket::bind(&mut event_loop, "0.0.0.0:0").unwrap();
     for round in 0..=255 {
-        (10..16)
-            .for_each(|host| _ = socket.send(&[0; 1_200], SocketAddr::from(([10, 1, 0, host], 9))));
+        for host in 10..16 {
+            socket.send(&[0; 1_200], SocketAddr::from(([10, 1, 0, host], 9)));
+        }
         socket.send(&[round], alive.address());
         turns(&mut event_loop, 2);
         assert_eq!(socket.queued_bytes(), 0, "in round {round}");
@@ -37,7 +39,8 @@ fn neighbours_that_do_not_answer_stall_no_other_peer() {
 #[test]
 #[ignore = "needs a network namespace of its own, which .ci/run gives it"]
 fn a_reply_from_a_link_local_address_leaves_by_the_interface_that_was_reached() {
-    let (mut event_loop, routes) = (real_loop(), Log::new());
+    let mut event_loop = real_loop();
+    let routes = Log::new();
     let socket = UdpSocket::bind(&mut event_loop, "[::]:0").unwrap();
     let reply = with!(routes => move |_: &mut _, socket: &UdpSocket, it: punctual::net::Datagram<'_>| {
         socket.send(b"pong", it.route);
@@ -45,7 +48,8 @@ fn a_reply_from_a_link_local_address_leaves_by_the_interface_that_was_reached() 
     });
     socket.receive(&mut event_loop, reply).unwrap();
     // The peer's own address is global, so it has no scope that could say which link is meant.
-    let (peer, ours) = (Plain::at("[fd02::1]:0"), "fe80::2".parse().unwrap());
+    let peer = Plain::at("[fd02::1]:0");
+    let ours = "fe80::2".parse().unwrap();
     peer.send(
         b"ping",
         SocketAddrV6::new(ours, socket.local_addr().port(), 0, index_of(c"right")).into(),
@@ -64,7 +68,8 @@ fn a_reply_from_a_link_local_address_leaves_by_the_interface_that_was_reached() 
 #[test]
 #[ignore = "needs a network namespace of its own, which .ci/run gives it"]
 fn an_ipv6_group_is_sent_by_the_chosen_interface_and_received_from_the_chosen_source() {
-    let (mut event_loop, [left, right]) = (real_loop(), [c"left", c"right"].map(index_of));
+    let mut event_loop = real_loop();
+    let [left, right] = [c"left", c"right"].map(index_of);
     let [group, source, other]: [Ipv6Addr; 3] =
         ["ff35::1", "fd02::1", "fd02::9"].map(|it| it.parse().unwrap());
     let sharing = UdpSocket::builder().reuse_address();
@@ -98,15 +103,113 @@ fn an_ipv6_group_is_sent_by_the_chosen_interface_and_received_from_the_chosen_so
 fn dont_fragment_refuses_what_an_ipv4_link_cannot_take() {
     index_of(c"near");
     for bound in ["0.0.0.0:0", "[::]:0"] {
-        let (mut event_loop, refused, to) =
-            (real_loop(), Log::new(), SocketAddr::from(([10, 1, 0, 9], 9)));
+        let mut event_loop = real_loop();
+        let refused = Log::new();
+        let to = SocketAddr::from(([10, 1, 0, 9], 9));
         let socket = UdpSocket::builder().dont_fragment().bind(&mut event_loop, bound).unwrap();
         socket.on_too_large(
             &mut event_loop,
-            with!(refused => move |_, _, it| refused.push((it.route.peer, it.size))),
+            with!(refused => move |_, _, report| refused.push((report.route.peer, report.size))),
         );
-        [1_473, 1_472].into_iter().for_each(|size| _ = socket.send(&vec![0; size], to));
+        for size in [1_473, 1_472] {
+            socket.send(&vec![0; size], to);
+        }
         run_until(&mut event_loop, || socket.stats().sent == 1 && refused.len() == 1);
         assert_eq!(refused.entries(), [(to, 1_473)]);
     }
+}
+
+#[test]
+#[ignore = "needs a network namespace of its own, which .ci/run gives it"]
+#[cfg(not(punctual_portable))]
+fn a_warm_up_stays_off_the_links_while_loopback_is_down() {
+    // How many UDP datagrams this namespace has sent, over IPv4 and over IPv6.
+    let datagrams_sent = || {
+        let ipv4 = std::fs::read_to_string("/proc/thread-self/net/snmp").unwrap();
+        let ipv6 = std::fs::read_to_string("/proc/thread-self/net/snmp6").unwrap();
+        let ipv4 = ipv4.lines().rfind(|line| line.starts_with("Udp:")).unwrap();
+        let ipv6 = ipv6.lines().find(|line| line.starts_with("Udp6OutDatagrams")).unwrap();
+        let counts = [ipv4.split(' ').nth(4), ipv6.split_whitespace().nth(1)];
+        counts.map(|count| count.unwrap().parse::<u64>().unwrap())
+    };
+    let test = move || {
+        enter_new_namespace();
+        ip("link add name near type veth peer name far");
+        ip("address add 10.1.0.1/24 dev near");
+        ip("address add fd01::1/64 dev near nodad");
+        ip("link set far up");
+        ip("link set near up");
+        ip("route add default dev near");
+        ip("-6 route add default dev near");
+        let mut event_loop = virtual_loop();
+        let pairs = [("10.1.0.1:0", "10.1.0.9:9"), ("[fd01::1]:0", "[fd01::9]:9")];
+        let pairs = pairs.map(|(from, to)| {
+            (UdpSocket::bind(&mut event_loop, from).unwrap(), to.parse::<SocketAddr>().unwrap())
+        });
+        let mut warm_up = || {
+            for (socket, to) in &pairs {
+                socket.warm_up(&mut event_loop, *to);
+                run_for(&mut event_loop, SECOND);
+            }
+        };
+        warm_up();
+        let before = datagrams_sent();
+        assert!(before.iter().all(|&count| count > 0));
+        ip("link set lo down");
+        // The first finds its private sockets open, and the second tries to open them again.
+        warm_up();
+        warm_up();
+        assert_eq!(datagrams_sent(), before);
+    };
+    std::thread::spawn(test).join().unwrap();
+}
+
+#[test]
+#[ignore = "needs a network namespace of its own, which .ci/run gives it"]
+#[cfg(not(punctual_portable))]
+fn the_sockets_of_a_warm_up_hold_nothing_whoever_sends_to_them() {
+    // Each UDP socket's port, and the bytes in its receive buffer.
+    let sockets = || {
+        let table = std::fs::read_to_string("/proc/thread-self/net/udp").unwrap();
+        let parse = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let second_half =
+                |field: &str| u32::from_str_radix(field.split_once(':').unwrap().1, 16).unwrap();
+            (second_half(fields[1]) as u16, second_half(fields[4]))
+        };
+        table.lines().skip(1).map(parse).collect::<Vec<_>>()
+    };
+    let test = move || {
+        enter_new_namespace();
+        let mut event_loop = virtual_loop();
+        let stranger = Plain::new();
+        let socket = bind(&mut event_loop);
+        for _ in 0..1_000 {
+            socket.warm_up(&mut event_loop, stranger.address());
+            run_for(&mut event_loop, MS);
+        }
+        let known = [stranger.address().port(), socket.local_addr().port()];
+        let private: Vec<_> =
+            sockets().into_iter().filter(|(port, _)| !known.contains(port)).collect();
+        assert_eq!(private.len(), 2);
+        for (port, _) in private {
+            stranger.send(b"x", SocketAddr::from(([127, 0, 0, 1], port)));
+        }
+        assert!(sockets().iter().all(|&(_, held)| held == 0));
+    };
+    std::thread::spawn(test).join().unwrap();
+}
+
+/// Gives this thread alone a network, which has only a loopback device.
+#[cfg(not(punctual_portable))]
+fn enter_new_namespace() {
+    // SAFETY: the call takes no pointers.
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNET) }, 0);
+    ip("link set lo up");
+}
+
+#[cfg(not(punctual_portable))]
+fn ip(arguments: &str) {
+    let status = std::process::Command::new("ip").args(arguments.split(' ')).status().unwrap();
+    assert!(status.success(), "ip {arguments}");
 }

@@ -4,11 +4,15 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod buffers;
 mod faults;
 mod giving_way;
 mod keys;
 mod links;
 mod marks;
 mod peers;
+mod routes;
 mod server;
 mod socket;
+mod stamps;
+mod timed;

@@ -5,16 +5,27 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use punctual::EventLoop;
-use punctual::net::{Ecn, Route, UdpSocket};
+use punctual::net::{Datagram, Ecn, Route, UdpSocket};
 
 use crate::common::*;
 #[cfg(unix)]
 use crate::peers::*;
 use crate::with;
 
-fn arrivals(event_loop: &mut EventLoop, socket: &UdpSocket) -> Log<(Ecn, Instant, Route)> {
+/// What came with a datagram.
+#[derive(Clone, Copy, Debug)]
+struct Arrival {
+    ecn: Ecn,
+    #[cfg_attr(not(unix), allow(dead_code))]
+    time: Instant,
+    route: Route,
+}
+
+fn arrivals(event_loop: &mut EventLoop, socket: &UdpSocket) -> Log<Arrival> {
     let log = Log::new();
-    let record = with!(log => move |_: &mut _, _: &_, it: punctual::net::Datagram<'_>| log.push((it.ecn, it.arrived, it.route)));
+    let record = with!(log => move |_: &mut _, _: &_, datagram: Datagram<'_>| {
+        log.push(Arrival { ecn: datagram.ecn, time: datagram.arrived, route: datagram.route });
+    });
     socket.receive(event_loop, record).unwrap();
     log
 }
@@ -29,10 +40,12 @@ fn each_datagram_keeps_its_own_mark_in_either_family_and_in_segments() {
         let log = arrivals(&mut event_loop, &socket);
         let mut to = Route::from(SocketAddr::new(ip.parse().unwrap(), socket.local_addr().port()));
         to.local = Some(to.peer.ip());
-        marks.iter().for_each(|&mark| _ = socket.send(b"x", to.marked(mark)));
+        for mark in marks {
+            socket.send(b"x", to.marked(mark));
+        }
         run_until(&mut event_loop, || log.len() == marks.len());
-        assert!(log.entries().iter().map(|it| it.0).eq(marks), "{bound} to {ip}");
-        assert!(log.entries().iter().all(|it| it.2.mark == Ecn::NotEct));
+        assert!(log.entries().iter().map(|it| it.ecn).eq(marks), "{bound} to {ip}");
+        assert!(log.entries().iter().all(|it| it.route.mark == Ecn::NotEct));
     }
 }
 
@@ -41,7 +54,8 @@ fn each_datagram_keeps_its_own_mark_in_either_family_and_in_segments() {
 fn traffic_class(peer: &Plain) -> u8 {
     use std::mem::MaybeUninit;
 
-    let (mut data, mut control) = ([MaybeUninit::new(0); 8], [MaybeUninit::new(0); 64]);
+    let mut data = [MaybeUninit::new(0); 8];
+    let mut control = [MaybeUninit::new(0); 64];
     let mut buffers = [socket2::MaybeUninitSlice::new(&mut data)];
     let mut header =
         socket2::MsgHdrMut::new().with_buffers(&mut buffers).with_control(&mut control);
@@ -57,7 +71,8 @@ fn the_dscp_is_on_every_datagram_marked_or_not() {
     for (bound, at) in
         [("127.0.0.1:0", "127.0.0.1:0"), ("[::]:0", "[::1]:0"), ("[::]:0", "127.0.0.1:0")]
     {
-        let (mut event_loop, peer) = (real_loop(), Plain::at(at));
+        let mut event_loop = real_loop();
+        let peer = Plain::at(at);
         let view = socket2::SockRef::from(&peer.0);
         if peer.address().is_ipv4() {
             view.set_recv_tos_v4(true)
@@ -83,18 +98,22 @@ fn a_dscp_of_more_than_six_bits_is_refused() {
 #[test]
 #[cfg(unix)]
 fn only_with_timestamps_does_the_time_of_arrival_stay_true_through_a_stall() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     let stamped = UdpSocket::builder().timestamps().bind(&mut event_loop, "127.0.0.1:0").unwrap();
     let sockets = [stamped, bind(&mut event_loop)];
     let logs = sockets.each_ref().map(|it| arrivals(&mut event_loop, it));
     // Linux takes a moment to start stamping.
     wait_until(|| {
-        let (count, before) = (logs[0].len() + 1, Instant::now());
-        sockets.iter().for_each(|it| peer.send(b"x", it.local_addr()));
+        let count = logs[0].len() + 1;
+        let before = Instant::now();
+        for socket in &sockets {
+            peer.send(b"x", socket.local_addr());
+        }
         std::thread::sleep(20 * MS);
         let awake = Instant::now();
         run_until(&mut event_loop, || logs.iter().all(|it| it.len() == count));
-        let [stamped, plain] = logs.each_ref().map(|it| it.entries()[count - 1].1);
+        let [stamped, plain] = logs.each_ref().map(|it| it.entries()[count - 1].time);
         assert!(before - MS <= stamped && awake <= plain);
         stamped < awake - 10 * MS
     });

@@ -1,3 +1,5 @@
+//! Sending and receiving on one socket, its limits, and when it closes.
+
 use std::io::ErrorKind;
 
 use punctual::net::{Bytes, UdpSocket};
@@ -6,13 +8,18 @@ use crate::common::*;
 use crate::peers::*;
 
 fn echo(event_loop: &mut punctual::EventLoop, socket: &UdpSocket) {
-    socket.receive(event_loop, |_, socket, it| assert!(socket.send(it.data, it.route))).unwrap();
+    socket
+        .receive(event_loop, |_, socket, datagram| {
+            assert!(socket.send(datagram.data, datagram.route))
+        })
+        .unwrap();
 }
 
 #[test]
 fn datagrams_of_any_size_are_echoed_over_ipv4_and_ipv6() {
     for address in ["127.0.0.1:0", "[::1]:0"] {
-        let (mut event_loop, peer) = (real_loop(), Plain::at(address));
+        let mut event_loop = real_loop();
+        let peer = Plain::at(address);
         let socket = UdpSocket::bind(&mut event_loop, address).unwrap();
         echo(&mut event_loop, &socket);
         for (count, len) in [0, 1, 1_200, 9_000].into_iter().enumerate() {
@@ -25,10 +32,13 @@ fn datagrams_of_any_size_are_echoed_over_ipv4_and_ipv6() {
 
 #[test]
 fn merged_datagrams_keep_their_bounds_and_each_peers_order() {
-    let (mut event_loop, plain, mut random) =
-        (real_loop(), Plain::new(), fastrand::Rng::with_seed(1));
-    let (sender, receiver) = (bind(&mut event_loop), bind(&mut event_loop));
-    let (log, mut sent) = (record(&mut event_loop, &receiver), Vec::new());
+    let mut event_loop = real_loop();
+    let plain = Plain::new();
+    let mut random = fastrand::Rng::with_seed(1);
+    let sender = bind(&mut event_loop);
+    let receiver = bind(&mut event_loop);
+    let log = record(&mut event_loop, &receiver);
+    let mut sent = Vec::new();
     for _ in 0..50 {
         let burst: Vec<_> = (0..20)
             .map(|_| vec![random.u8(..); [1_200, 1_200, 1_200, 300, 0][random.usize(..5)]])
@@ -39,7 +49,9 @@ fn merged_datagrams_keep_their_bounds_and_each_peers_order() {
         }
         sent.extend(burst.clone());
         run_until(&mut event_loop, || log.len() == sent.len() && sender.queued_bytes() == 0);
-        assert!(burst.iter().all(|data| plain.receive() == *data));
+        for data in &burst {
+            assert!(plain.receive() == *data);
+        }
     }
     assert!(log.entries() == sent);
     assert_eq!((sender.stats().sent, receiver.stats().received), (2_000, 1_000));
@@ -47,21 +59,34 @@ fn merged_datagrams_keep_their_bounds_and_each_peers_order() {
 
 #[test]
 fn what_a_timer_sends_does_not_wait_for_the_batch_that_it_interrupted() {
-    let (mut event_loop, peer, sent) = (virtual_loop(), Plain::new(), Log::new());
-    let (socket, to, handle) = (bind(&mut event_loop), peer.address(), event_loop.handle());
+    let mut event_loop = virtual_loop();
+    let peer = Plain::new();
+    let sent = Log::new();
+    let socket = bind(&mut event_loop);
+    let to = peer.address();
+    let handle = event_loop.handle();
     event_loop.storage().insert(socket);
     let send = move |cx: &mut punctual::Context| {
-        _ = cx.storage().get::<UdpSocket>().unwrap().send(b"x", to)
+        cx.storage().get::<UdpSocket>().unwrap().send(b"x", to);
     };
-    handle.post(move |cx| _ = (send(cx), cx.run_at(cx.now(), send))).unwrap();
-    handle.post(crate::with!(sent => move |cx| sent.push(cx.storage().get::<UdpSocket>().unwrap().stats().sent))).unwrap();
+    handle
+        .post(move |cx| {
+            send(cx);
+            cx.run_at(cx.now(), send);
+        })
+        .unwrap();
+    let note_sent = crate::with!(sent => move |cx: &mut punctual::Context| {
+        sent.push(cx.storage().get::<UdpSocket>().unwrap().stats().sent);
+    });
+    handle.post(note_sent).unwrap();
     turn(&mut event_loop);
     assert_eq!(sent.entries(), [2]);
 }
 
 #[test]
 fn a_full_queue_refuses_and_counts() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     let socket =
         UdpSocket::builder().send_limit(3 * 164).bind(&mut event_loop, "127.0.0.1:0").unwrap();
     let accepted = [(); 5].map(|()| socket.send(&[0; 100], peer.address()));
@@ -72,7 +97,8 @@ fn a_full_queue_refuses_and_counts() {
 
 #[test]
 fn an_oversized_datagram_is_counted_and_not_delivered() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     let socket =
         UdpSocket::builder().max_datagram_size(4).bind(&mut event_loop, "127.0.0.1:0").unwrap();
     let log = record(&mut event_loop, &socket);
@@ -84,7 +110,8 @@ fn an_oversized_datagram_is_counted_and_not_delivered() {
 
 #[test]
 fn a_datagram_that_the_system_refuses_costs_no_other() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     let socket = bind(&mut event_loop);
     socket.send(&[0; 70_000], peer.address());
     socket.send(b"wrong family", Plain::at("[::1]:0").address());
@@ -97,7 +124,8 @@ fn a_datagram_that_the_system_refuses_costs_no_other() {
 
 #[test]
 fn what_was_accepted_is_sent_after_the_socket_or_the_loop_is_dropped() {
-    let (mut event_loop, peer) = (real_loop(), Plain::new());
+    let mut event_loop = real_loop();
+    let peer = Plain::new();
     bind(&mut event_loop).send(b"first", peer.address());
     turn(&mut event_loop);
     let socket = bind(&mut event_loop);
@@ -133,8 +161,23 @@ fn sockets_that_ask_for_any_port_never_share_one() {
 }
 
 #[test]
+fn an_adopted_socket_can_reuse_its_address_only_if_it_was_bound_to() {
+    let mut event_loop = real_loop();
+    let sharing = UdpSocket::builder().reuse_address();
+    let error = sharing.clone().adopt(&mut event_loop, Plain::new().0).unwrap_err();
+    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("reuse_address"));
+
+    let own = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::DGRAM, None).unwrap();
+    own.set_reuse_address(true).unwrap();
+    own.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    sharing.adopt(&mut event_loop, own.into()).unwrap();
+}
+
+#[test]
 fn a_panic_in_the_callback_costs_one_datagram() {
-    let (mut event_loop, peer, log) = (forgiving_loop(), Plain::new(), Log::new());
+    let mut event_loop = forgiving_loop();
+    let peer = Plain::new();
+    let log = Log::new();
     let socket = bind(&mut event_loop);
     socket
         .receive(&mut event_loop, crate::with!(log => move |_, _, it| log.push(it.data[0])))
@@ -161,7 +204,8 @@ mod linux {
         socket.bind_device(Some(b"lo")).unwrap();
         // Options of the user's own, whose control messages share a buffer with ours.
         socket.set_recv_tos_v4(true).unwrap();
-        let (fd, on) = (std::os::fd::AsRawFd::as_raw_fd(&socket), &1 as *const libc::c_int);
+        let fd = std::os::fd::AsRawFd::as_raw_fd(&socket);
+        let on = &1 as *const libc::c_int;
         // SAFETY: `on` points at four bytes that last for ever.
         let result =
             unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_TIMESTAMP, on.cast(), 4) };
@@ -180,15 +224,21 @@ mod linux {
             let reached = SocketAddr::new(reached.parse().unwrap(), socket.local_addr().port());
             let peer = Plain::at(if reached.is_ipv4() { "127.0.0.1:0" } else { "[::1]:0" });
             echo(&mut event_loop, &socket);
-            (0..2).for_each(|_| peer.send(b"ping", reached));
+            for _ in 0..2 {
+                peer.send(b"ping", reached);
+            }
             run_until(&mut event_loop, || socket.stats().sent == 2);
-            assert!((0..2).all(|_| peer.0.recv_from(&mut [0; 9]).unwrap() == (4, reached)));
+            for _ in 0..2 {
+                assert_eq!(peer.0.recv_from(&mut [0; 9]).unwrap(), (4, reached));
+            }
         }
     }
 
     #[test]
     fn an_icmp_error_from_a_dead_peer_does_not_cost_the_others_packets() {
-        let (mut event_loop, live, dead) = (real_loop(), Plain::new(), Plain::new());
+        let mut event_loop = real_loop();
+        let live = Plain::new();
+        let dead = Plain::new();
         // It keeps its port, but takes nothing from the sender.
         dead.0.connect(live.address()).unwrap();
         // Only a connected socket hears of ICMP errors.
@@ -208,13 +258,16 @@ mod linux {
     #[cfg(not(punctual_portable))]
     #[test]
     fn what_the_system_had_no_room_for_is_counted() {
-        let (mut event_loop, peer) = (real_loop(), Plain::new());
+        let mut event_loop = real_loop();
+        let peer = Plain::new();
         let socket = UdpSocket::builder()
             .recv_buffer_size(4_096)
             .bind(&mut event_loop, "127.0.0.1:0")
             .unwrap();
         record(&mut event_loop, &socket);
-        (0..100).for_each(|_| peer.send(&[0; 1_000], socket.local_addr()));
+        for _ in 0..100 {
+            peer.send(&[0; 1_000], socket.local_addr());
+        }
         run_until(&mut event_loop, || {
             socket.stats().received + socket.stats().overflowed.unwrap() == 100
         });
@@ -226,20 +279,19 @@ mod linux {
     fn a_multicast_group_is_received_until_it_is_left() {
         let interfaces = std::fs::read_to_string("/proc/net/dev").unwrap();
         assert!(interfaces.contains("near:"), "this is not the namespace that .ci/multicast makes");
-        let (v4, v6) =
-            (Ipv4Addr::new(239, 255, 0, 1), Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 0x1234));
+        let v4 = Ipv4Addr::new(239, 255, 0, 1);
+        let v6 = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 0x1234);
         for (bound, group) in [("0.0.0.0:0", std::net::IpAddr::from(v4)), ("[::]:0", v6.into())] {
             let mut event_loop = real_loop();
             let socket = UdpSocket::builder().reuse_address().bind(&mut event_loop, bound).unwrap();
             let own = Plain::at(bound).0;
             let view = own.try_clone().unwrap();
             let sender = UdpSocket::builder().adopt(&mut event_loop, own).unwrap();
-            let (log, to) = (
-                record(&mut event_loop, &socket),
-                SocketAddr::new(group, socket.local_addr().port()),
-            );
+            let log = record(&mut event_loop, &socket);
+            let to = SocketAddr::new(group, socket.local_addr().port());
             sender.set_multicast_hops(0).unwrap();
-            let (any, view) = (Ipv4Addr::UNSPECIFIED, SockRef::from(&view));
+            let any = Ipv4Addr::UNSPECIFIED;
+            let view = SockRef::from(&view);
             assert_eq!(
                 if to.is_ipv4() { view.multicast_ttl_v4() } else { view.multicast_hops_v6() }
                     .unwrap(),
@@ -266,4 +318,13 @@ mod linux {
             assert_eq!((log.entries(), sender.stats().sent), (vec![b"joined".to_vec()], 2));
         }
     }
+}
+
+#[test]
+#[cfg(any(not(target_os = "linux"), punctual_portable))]
+fn send_timestamps_are_unsupported_here() {
+    let mut event_loop = real_loop();
+    let socket = bind(&mut event_loop);
+    let error = socket.on_sent(&mut event_loop, |_, _, _| ()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
 }

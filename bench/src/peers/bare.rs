@@ -32,12 +32,20 @@ impl Epoll {
         epoll::wait(&self.fd, spare_capacity(events), None)?;
         Ok(events.iter().map(|event| event.data.u64() as usize))
     }
+
+    /// Collects the events that are ready now.
+    pub fn poll(&self, events: &mut Vec<Event>) -> Result<()> {
+        events.clear();
+        events.reserve(1024);
+        epoll::wait(&self.fd, spare_capacity(events), Some(&Duration::ZERO.try_into()?))?;
+        Ok(())
+    }
 }
 
 pub fn drive<S: Scenario>(scenario: Rc<S>) -> Result<()> {
     const TIMER: usize = usize::MAX;
     let (epoll, mut events) = (Epoll::new()?, Vec::new());
-    let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?;
+    let timer = timerfd()?;
     epoll.add(&timer, TIMER, EventFlags::IN | EventFlags::ET)?;
     for (index, socket) in scenario.sockets().iter().enumerate() {
         epoll.add(socket, index, EventFlags::IN)?;
@@ -57,7 +65,11 @@ pub fn drive<S: Scenario>(scenario: Rc<S>) -> Result<()> {
     }
 }
 
-fn set(timer: &OwnedFd, due: Instant) -> Result<()> {
+pub fn timerfd() -> Result<OwnedFd> {
+    Ok(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK)?)
+}
+
+pub fn set(timer: &OwnedFd, due: Instant) -> Result<()> {
     let delay = due.duration_since(Instant::now()).max(Duration::from_nanos(1));
     let spec = Itimerspec { it_interval: Duration::ZERO.try_into()?, it_value: delay.try_into()? };
     timerfd_settime(timer, TimerfdTimerFlags::empty(), &spec)?;

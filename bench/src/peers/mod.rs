@@ -51,7 +51,7 @@ pub fn punctual_on<S: Scenario>(mut event_loop: EventLoop, scenario: Rc<S>) -> R
     Ok(event_loop.run()?)
 }
 
-fn set_up<S: Scenario>(cx: &mut Context, scenario: Rc<S>) -> Result<()> {
+pub fn set_up<S: Scenario>(cx: &mut Context, scenario: Rc<S>) -> Result<()> {
     for (index, socket) in scenario.sockets().iter().enumerate() {
         let scenario = Rc::clone(&scenario);
         cx.watch(Rc::clone(socket), Interest::READ, move |cx, _, _| {

@@ -20,7 +20,7 @@ use crate::row::{Results, Sample, Target, sample, target};
 /// How far ahead each timer arms the next, in ns.
 pub type Delays = Range<u64>;
 
-pub const SHORT_DELAYS: Delays = 200_000..2_000_000;
+pub const SHORT_DELAYS: Delays = 500_000..1_500_000;
 pub const LONG_DELAYS: Delays = 1_000_000..3_000_000;
 /// The length of a chain with the long delays.
 pub const LONG_LINKS: usize = 1_000;
@@ -88,6 +88,15 @@ impl Chain {
             worked: Cell::default(),
             stopwatch: Cell::new(Stopwatch::start()),
         }))
+    }
+
+    /// Gives it delays that are not those of every other chain.
+    pub fn seed_delays(&self, seed: u64) {
+        self.random_delays.borrow_mut().seed(seed);
+    }
+
+    pub fn late_micros(&self) -> Vec<f64> {
+        self.late_micros.borrow().clone()
     }
 
     /// Fails unless every timer fired, and every socket had its share of the loop.
@@ -183,8 +192,15 @@ pub fn lateness(late_micros: &[f64]) -> Sample {
         ("p50 µs", at(0.5)),
         ("p90 µs", at(0.9)),
         ("p99 µs", at(0.99)),
+        ("p99.9 µs", at(0.999)),
         ("early %", 100.0 * early as f64 / late_micros.len() as f64),
     ])
+}
+
+/// The percentage of timers that were more than `bound` µs late.
+pub fn percent_over(late_micros: &[f64], bound: f64) -> f64 {
+    let count = late_micros.iter().filter(|&&micros| micros > bound).count();
+    100.0 * count as f64 / late_micros.len() as f64
 }
 
 pub fn late_at_most(row: &str, results: &Results, name: &str, figure: &str, most: f64) -> Target {

@@ -16,8 +16,8 @@ use crate::row::{Margin, Row, Sample, contender, target};
 const SPREAD: Duration = Duration::from_secs(10);
 /// Time enough to arm them all before the first is due.
 const HEAD_START: Duration = Duration::from_secs(1);
-/// At 1.1 ms a link, the chain lasts nearly as long as the crowd.
-const LINKS: usize = 8_000;
+/// At 1 ms a link, the chain lasts nearly as long as the crowd.
+const LINKS: usize = 9_000;
 
 thread_local! {
     /// How many of the crowd have fired.

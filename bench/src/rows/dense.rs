@@ -29,7 +29,11 @@ pub fn row() -> Row {
         ],
         targets: |row, results| {
             vec![
-                target("% of a core", results.median(row, "punctual", "CPU %"), AtMost(20.0)),
+                target(
+                    "CPU ÷ tokio's",
+                    results.ratio(row, ["punctual", "tokio"], "CPU %"),
+                    AtMost(2.5),
+                ),
                 late_at_most(row, results, "punctual", "p50 µs", 100.0),
                 none_early(row, results),
             ]

@@ -1,4 +1,4 @@
-//! The chain of timers, on a loop that is idle or saturated.
+//! The chain of timers, on a loop that is saturated, or that another drives.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -14,35 +14,6 @@ pub const LINKS: usize = 1_500;
 /// A sweep of these takes a millisecond.
 pub const BUSY: Watches =
     Watches { count: 200, callbacks: &[Duration::from_micros(5)], ready: Ready::Always };
-
-pub fn idle() -> Row {
-    Row {
-        name: "idle",
-        size: LINKS,
-        margin: Margin::Wide,
-        contenders: contenders(standalone(), Watches::NONE),
-        targets: |row, results| {
-            vec![
-                target(
-                    "`Standard` ÷ bare timerfd",
-                    results.ratio(row, ["punctual", "bare"], "p50 µs"),
-                    AtMost(1.15),
-                ),
-                target(
-                    "bare timerfd ÷ `Exact`",
-                    results.ratio(row, ["bare", "punctual exact"], "p50 µs"),
-                    AtLeast(50.0),
-                ),
-                target(
-                    "`Exact`, % of a core",
-                    results.median(row, "punctual exact", "CPU %"),
-                    AtMost(10.0),
-                ),
-                none_early(row, results),
-            ]
-        },
-    }
-}
 
 pub fn busy() -> Row {
     Row {

@@ -11,11 +11,15 @@ mod fan_out;
 mod flood;
 mod futures;
 mod http;
+mod idle;
+mod in_turns;
 mod lanes;
 mod lateness;
 mod long_callbacks;
 mod neighbours;
+mod on_the_wire;
 mod pacing;
+mod part_busy;
 mod pipelined;
 mod post;
 mod quic;
@@ -33,7 +37,9 @@ use crate::row::Row;
 
 pub fn all() -> Vec<Row> {
     vec![
-        lateness::idle(),
+        idle::row(),
+        part_busy::row("part-busy", part_busy::LIGHT),
+        part_busy::row("part-busy-60", part_busy::HEAVY),
         lateness::busy(),
         lateness::nested("nested", chain::Watches::NONE),
         lateness::nested("nested-busy", lateness::BUSY),
@@ -69,6 +75,7 @@ pub fn all() -> Vec<Row> {
         udp_receive::row("udp-receive-16", 16),
         udp_receive::row("udp-receive-1", 1),
         quic::row(),
+        on_the_wire::row(),
         pacing::one_flow(),
         pacing::many_flows(),
         lanes::row(),

@@ -1,4 +1,4 @@
-//! The chain of timers at `Exact`, while two busy threads share the loop's core.
+//! The chain of timers, while two busy threads share the loop's core.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
@@ -11,14 +11,23 @@ use punctual::{EventLoop, Precision, Priority};
 
 use super::chain::{
     Chain, IN_CALLBACKS, LONG_DELAYS, LONG_LINKS, Ready, Watches, late_at_most, none_early,
+    percent_over,
 };
 use crate::measure::{Core, Stopwatch, spawn_on, work_until};
 use crate::peers::{self, bare};
-use crate::row::Bound::AtLeast;
+use crate::row::Bound::{AtLeast, AtMost};
 use crate::row::{Contender, Margin, Row, Sample, contender, sample, target};
 
-const SHORT_SLICE: &str = "punctual short slice";
-const REAL_TIME: &str = "punctual real-time";
+/// These have normal priority.
+const PRECISIONS: [(&str, Precision); 3] = [
+    ("punctual", Precision::Standard),
+    ("punctual exact", Precision::Exact),
+    ("punctual within 100 µs", Precision::Within(Duration::from_micros(100))),
+];
+const SHORT_SLICE: &str = "punctual exact, short slice";
+const REAL_TIME: &str = "punctual exact, real-time";
+/// A timer that is this late has waited for a neighbour's time slice.
+const PREEMPTED: &str = "over 500 µs %";
 /// These take 30% of the loop's time.
 const BUSY: Watches = Watches {
     count: 60,
@@ -29,15 +38,20 @@ const BUSY: Watches = Watches {
 pub fn idle() -> Row {
     Row {
         name: "neighbours",
-        size: LONG_LINKS,
+        size: 2 * LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(Watches::NONE),
         targets: |row, results| {
-            vec![
+            let mut targets = Vec::from(PRECISIONS.map(|(name, _)| {
+                let points = results.compare(row, [name, "bare"], PREEMPTED, |a, b| a - b);
+                target(&format!("{name}: {PREEMPTED}, less bare's"), points, AtMost(1.0))
+            }));
+            targets.extend([
                 late_at_most(row, results, REAL_TIME, "p90 µs", 10.0),
                 late_at_most(row, results, SHORT_SLICE, "p90 µs", 15.0),
                 none_early(row, results),
-            ]
+            ]);
+            targets
         },
     }
 }
@@ -60,18 +74,21 @@ pub fn busy() -> Row {
 }
 
 fn contenders(watches: Watches) -> Vec<Contender> {
-    let at = |name, priority| {
-        contender(name, move |links| match measure(links, watches, |it| punctual(it, priority)) {
-            Err(error) if error.is::<Refused>() => Ok(Sample::new()),
-            result => result,
+    let at = |name, precision, priority| {
+        contender(name, move |links| {
+            match measure(links, watches, |chain| punctual(chain, precision, priority)) {
+                Err(error) if error.is::<Refused>() => Ok(Sample::new()),
+                result => result,
+            }
         })
     };
-    vec![
-        at("punctual normal", Priority::Normal),
-        at(SHORT_SLICE, Priority::ShortSlice),
-        at(REAL_TIME, Priority::RealTime),
+    let mut all = Vec::from(PRECISIONS.map(|(name, it)| at(name, it, Priority::Normal)));
+    all.extend([
+        at(SHORT_SLICE, Precision::Exact, Priority::ShortSlice),
+        at(REAL_TIME, Precision::Exact, Priority::RealTime),
         contender("bare", move |links| measure(links, watches, bare::drive)),
-    ]
+    ]);
+    all
 }
 
 /// This user, or this kernel, cannot have the priority.
@@ -84,17 +101,16 @@ impl fmt::Display for Refused {
     }
 }
 
-fn punctual(chain: Rc<Chain>, priority: Priority) -> Result<()> {
+fn punctual(chain: Rc<Chain>, precision: Precision, priority: Priority) -> Result<()> {
     let before = policy_and_slice()?;
-    let event_loop =
-        match EventLoop::builder().precision(Precision::Exact).priority(priority).build() {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) =>
-            {
-                bail!(Refused)
-            }
-            built => built?,
-        };
+    let event_loop = match EventLoop::builder().precision(precision).priority(priority).build() {
+        Err(error)
+            if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) =>
+        {
+            bail!(Refused)
+        }
+        built => built?,
+    };
     // Some kernels meet the targets at normal priority, so lateness alone would not show this.
     let is_normal = matches!(priority, Priority::Normal);
     ensure!(is_normal || policy_and_slice()? != before, "the priority was not applied");
@@ -136,5 +152,6 @@ fn measure(
     let theirs = neighbours.map(|it| it.join().expect("a neighbour panicked"));
     let theirs = theirs.into_iter().sum::<Result<f64>>()?;
     ensure!(theirs >= 20.0, "the neighbours had only {theirs:.0}% of the core");
-    Ok([ours, working, sample([("neighbours' CPU %", theirs)])].concat())
+    let preempted = percent_over(&chain.late_micros(), 500.0);
+    Ok([ours, working, sample([(PREEMPTED, preempted), ("neighbours' CPU %", theirs)])].concat())
 }

@@ -1,8 +1,6 @@
 //! Paced flows, judged by the times at which the kernel received their packets.
 
-use std::io;
-use std::net::{SocketAddr, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -14,7 +12,7 @@ use punctual::{EventLoop, Precision};
 use tokio::time::MissedTickBehavior;
 
 use super::fan_out::{PACKET, receivers};
-use crate::measure::{Core, Stopwatch, pin_to, quantile};
+use crate::measure::{Core, Stopwatch, last_arrival, pin_to, quantile};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::AtMost;
 use crate::row::{Margin, Row, Sample, contender, sample, target};
@@ -132,16 +130,6 @@ fn measure(
         ("rate error %", rates.fold(0.0, f64::max)),
         ("CPU %", cpu),
     ]))
-}
-
-fn last_arrival(socket: &UdpSocket) -> io::Result<Duration> {
-    const SIOCGSTAMPNS: libc::Ioctl = 0x8907;
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: this request writes one `timespec`.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSTAMPNS, &mut time) } {
-        0 => Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32)),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 fn punctual(

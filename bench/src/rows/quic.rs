@@ -31,7 +31,7 @@ enum On {
 pub fn row() -> Row {
     Row {
         name: "quic",
-        size: 500_000_000,
+        size: 1_500_000_000,
         margin: Margin::Wide,
         contenders: vec![
             contender("punctual", |bytes| measure(On::Punctual, bytes)),

@@ -1,6 +1,8 @@
-//! Arming, postponing and cancelling a great many timers.
+//! Arming, postponing and cancelling a great many timers, and what unset timers cost the others.
 
+use std::cell::Cell;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,12 @@ use crate::peers::tokio_runtime;
 use crate::row::Bound::{AtLeast, AtMost};
 use crate::row::{Margin, Row, Sample, contender, sample, target};
 
+const CANCELS_IN_A_TURN: usize = 1_000;
+/// How many timers are armed at once beside the unset ones.
+const FEW: usize = 100;
+const ALONE: &str = "punctual, 100 at a time";
+const BESIDE_UNSET: &str = "punctual, 100 beside 10,000 unset";
+
 pub fn row() -> Row {
     Row {
         name: "timers",
@@ -21,6 +29,8 @@ pub fn row() -> Row {
         contenders: vec![
             contender("punctual", |count| measure(EventLoop::new()?, count)),
             contender("punctual, a tenth as many", |count| measure(EventLoop::new()?, count / 10)),
+            contender(ALONE, |count| beside_unset(0, count)),
+            contender(BESIDE_UNSET, |count| beside_unset(10_000, count)),
             contender("tokio", |count| {
                 let runtime = tokio_runtime()?;
                 let _inside = runtime.enter();
@@ -48,6 +58,13 @@ pub fn row() -> Row {
                         AtMost(2.0),
                     ),
                 ]);
+            }
+            for operations in ["arm and fire", "arm and cancel"] {
+                targets.push(target(
+                    &format!("{operations}: beside 10,000 unset timers ÷ alone"),
+                    results.ratio(row, [BESIDE_UNSET, ALONE], &format!("{operations} ns")),
+                    AtMost(1.1),
+                ));
             }
             targets.push(target(
                 "bytes a timer",
@@ -106,6 +123,44 @@ fn measure<T: Timers>(mut timers: T, count: usize) -> Result<Sample> {
     ]))
 }
 
+/// What a few timers cost on a loop that also holds `unset` reusable timers with no deadline.
+fn beside_unset(unset: usize, count: usize) -> Result<Sample> {
+    pin_to(Core::Second)?;
+    let mut event_loop = EventLoop::new()?;
+    for _ in 0..unset {
+        event_loop.timer().reusable(|_, _| panic!("an unset timer fired"));
+    }
+    let rounds = count.div_ceil(FEW);
+    let fired = Rc::new(Cell::new(0));
+    let mut ids = Vec::with_capacity(FEW);
+
+    let stopwatch = Stopwatch::start();
+    for _ in 0..rounds {
+        let now = Instant::now();
+        for _ in 0..FEW {
+            let fired = Rc::clone(&fired);
+            event_loop.run_at(now, move |_| fired.set(fired.get() + 1));
+        }
+        event_loop.turn()?;
+    }
+    let fire = stopwatch.nanos_each(rounds * FEW);
+    ensure!(fired.get() == rounds * FEW, "a timer that was due did not fire");
+
+    let stopwatch = Stopwatch::start();
+    for _ in 0..rounds {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        for _ in 0..FEW {
+            ids.push(event_loop.run_at(deadline, |_| ()));
+        }
+        for id in ids.drain(..) {
+            Timers::cancel(&mut event_loop, id);
+        }
+        event_loop.turn()?;
+    }
+    let cancel = stopwatch.nanos_each(rounds * FEW);
+    Ok(sample([("arm and fire ns", fire), ("arm and cancel ns", cancel)]))
+}
+
 // Each phase is a function of its own, so that a profile tells them apart.
 
 #[inline(never)]
@@ -127,9 +182,13 @@ fn cancel_all<T: Timers>(timers: &mut T, ids: &mut Vec<T::Id>) -> Result<f64> {
     let (stopwatch, count) = (Stopwatch::start(), ids.len());
     for (index, id) in ids.drain(..).enumerate() {
         timers.cancel(id);
-        if index % 1_000 == 999 {
+        if index % CANCELS_IN_A_TURN == CANCELS_IN_A_TURN - 1 {
             timers.turn()?;
         }
+    }
+    // As many turns again, so that upkeep which was put off is paid for too.
+    for _ in 0..count / CANCELS_IN_A_TURN {
+        timers.turn()?;
     }
     Ok(stopwatch.nanos_each(count))
 }
@@ -145,6 +204,7 @@ impl Timers for EventLoop {
         assert!(self.reschedule(*id, deadline.at));
     }
 
+    #[inline(always)]
     fn cancel(&mut self, id: TimerId) {
         assert!(punctual::Context::cancel(self, id));
     }
@@ -182,6 +242,7 @@ impl Timers for &tokio::runtime::Runtime {
         sleep.as_mut().reset(deadline.at.into());
     }
 
+    #[inline(always)]
     fn cancel(&mut self, sleep: Self::Id) {
         drop(sleep);
     }

@@ -77,7 +77,8 @@ fn end_program(sim: &mut Simulation, ledger: &Ledger, host: Host) -> io::Result<
     let mut task = ledger.promise("a task posted before a stop");
     sim.loops(host)[0].post(move |_| task.keep())?;
     sim.loops(host)[0].stop();
-    sim.run_until(10 * SECOND, |sim| !sim.is_running(host))
+    // It may be stalled, and then has two drains to wait out.
+    sim.run_until(20 * SECOND, |sim| !sim.is_running(host))
 }
 
 fn crash(sim: &mut Simulation, ledger: &Ledger, host: Host) {

@@ -4,15 +4,18 @@
 //! the system recovers, and nothing leaks. `SEEDS=1000..5000` chooses the seeds.
 
 mod clients;
+#[path = "../common/configs.rs"]
+mod configs;
 mod faults;
 mod ledger;
 mod media;
+#[path = "../common/seeds.rs"]
+mod seeds;
 mod server;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::io;
-use std::ops::Range;
 use std::time::Duration;
 
 use punctual::sim::{Host, Simulation, for_seeds};
@@ -57,13 +60,6 @@ unsafe impl GlobalAlloc for Counting {
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-fn seeds() -> Range<u64> {
-    let text = std::env::var("SEEDS").unwrap_or_else(|_| "0..100".to_owned());
-    let parsed =
-        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    parsed.expect("SEEDS must be a range, such as 0..5000")
-}
 
 fn scenario(sim: &mut Simulation) -> io::Result<()> {
     let ledger = Ledger::new(sim.seed());
@@ -112,7 +108,7 @@ fn every_seed_keeps_the_promises() {
     // What is made once for the process, or for the thread, is not a leak.
     (0..8).for_each(|seed| _ = digest_of(seed));
     let blocks = BLOCKS.get();
-    for seed in seeds() {
+    for seed in seeds::seeds(0..100) {
         let digest = digest_of(seed);
         assert!(
             BLOCKS.get() <= blocks + SPARES,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use punctual::net::{Bytes, CloseReason, Connection, Session, TcpServer, UdpServer};
 use punctual::{Context, LoopGroup, Pool};
 use punctual_rustls::TlsServer;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 
 use crate::ledger::{Ledger, Promise, Side};
 use crate::{MS, SECOND, media};
@@ -16,31 +16,11 @@ use crate::{MS, SECOND, media};
 pub(crate) const PLAIN_PORT: u16 = 80;
 pub(crate) const TLS_PORT: u16 = 443;
 
-/// Ed25519's signatures have one size, so each handshake's packets do too.
 pub(crate) static CONFIGS: LazyLock<(Arc<ServerConfig>, Arc<ClientConfig>)> = LazyLock::new(|| {
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
-    let mut params = rcgen::CertificateParams::new(["server".into()]).unwrap();
-    params.serial_number = Some(1.into());
-    let (certificate, mut roots) = (params.self_signed(&key).unwrap(), RootCertStore::empty());
-    roots.add(certificate.der().clone()).unwrap();
-
-    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
-    provider.kx_groups = vec![rustls::crypto::aws_lc_rs::kx_group::X25519];
-    let provider = Arc::new(provider);
-    let server = ServerConfig::builder_with_provider(Arc::clone(&provider))
-        .with_safe_default_protocol_versions();
-    let mut server = server
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate.into()], key.into())
-        .unwrap();
-    let client =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let mut client = client.unwrap().with_root_certificates(roots).with_no_client_auth();
-    // Or one run would leave sessions for the next to resume.
+    let mut server = crate::configs::server();
+    // Stored sessions would look like a leak.
     server.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
-    client.resumption = rustls::client::Resumption::disabled();
-    (server.into(), client.into())
+    (server.into(), crate::configs::client(&rustls::version::TLS13).into())
 });
 
 pub(crate) struct Servers {

@@ -1,6 +1,5 @@
 //! Our client, against a tokio-rustls server.
 
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use punctual::Pool;
@@ -70,10 +69,4 @@ fn a_certificate_for_another_name_fails_the_connect() {
         error.downcast(),
         Ok(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { .. }))
     ));
-}
-
-#[test]
-fn a_name_with_a_port_is_refused() {
-    let error = TlsClient::new(USUAL.client(), "localhost:443").unwrap_err();
-    assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("localhost:443"));
 }

@@ -135,3 +135,58 @@ fn handshakes_run_off_the_loop_and_only_new_ones_are_refused_past_the_limit() {
     drop(release);
     echo(&mut answered, b"x").and(echo(&mut held_up, b"x")).and(echo(&mut begin(), b"x")).unwrap();
 }
+
+#[test]
+fn a_handshake_survives_as_much_declined_early_data_as_was_allowed() {
+    for setup in SETUPS.into_iter().filter(|it| it.version == &rustls::version::TLS13) {
+        for (count, len) in [(20, 100), (4, 1_200), (150, 1_000)] {
+            let forgetful = || {
+                let mut config = setup.server();
+                config.max_early_data_size = (count * (len + 100)) as u32;
+                config
+            };
+            let tls = TlsServer::new(forgetful());
+            let rig = Rig::with(listen(), tls.clone());
+            let mut config = setup.client();
+            config.enable_early_data = true;
+            let config = Arc::new(config);
+            echo(&mut rig.peer(Arc::clone(&config)), b"for a ticket").unwrap();
+
+            tls.set_config(forgetful());
+            let mut peer = rig.peer(config);
+            peer.conn.set_buffer_limit(None);
+            for _ in 0..count {
+                peer.conn.early_data().unwrap().write_all(&vec![0; len]).unwrap();
+            }
+            echo(&mut peer, b"late").unwrap();
+            assert!(!peer.conn.is_early_data_accepted());
+        }
+    }
+}
+
+#[test]
+fn a_bad_record_header_is_answered_with_an_alert() {
+    let rig = Rig::new(USUAL.server());
+    for header in [[23, 3, 3, 0x50, 0], [99, 3, 3, 0, 1]] {
+        let mut peer = rig.peer(USUAL.client());
+        echo(&mut peer, b"x").unwrap();
+        peer.sock.write_all(&header).unwrap();
+        let error = peer.read(&mut [0]).unwrap_err();
+        assert!(matches!(error.downcast(), Ok(rustls::Error::AlertReceived(_))));
+
+        let mut socket = rig.socket();
+        let mut answer = Vec::new();
+        socket.write_all(&header).unwrap();
+        socket.read_to_end(&mut answer).unwrap();
+        assert_eq!(answer.first(), Some(&21), "the first record is no alert");
+    }
+}
+
+#[test]
+fn the_name_is_read_from_a_hello_that_is_spread_over_records() {
+    let rig = Rig::new(USUAL.server());
+    let mut config = USUAL.client();
+    config.max_fragment_size = Some(64);
+    echo(&mut rig.peer(config), b"x").unwrap();
+    assert_eq!(rig.events.secured().name.as_deref(), Some("localhost"));
+}

@@ -1,8 +1,14 @@
 //! TLS against tokio-rustls, against rustls by hand, and against itself, on loopback or in a simulation.
 
 mod clients;
+#[cfg(target_os = "linux")]
+mod departures;
+mod endings;
 mod files;
 mod handshakes;
+mod hosts;
 mod rig;
+mod stacks;
 mod streams;
+mod tickets;
 mod timeouts;

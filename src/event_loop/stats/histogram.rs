@@ -4,7 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::time::Duration;
 
-use crate::meter::Meter;
+use crate::util::Counter;
 
 /// Each doubling is cut into 2⁴ buckets.
 const FINE_BITS: u32 = 4;
@@ -25,6 +25,8 @@ pub struct Lateness {
     pub p90: Duration,
     /// The 99th percentile.
     pub p99: Duration,
+    /// The 99.9th percentile.
+    pub p999: Duration,
     /// The worst.
     pub max: Duration,
 }
@@ -58,16 +60,17 @@ pub struct Lateness {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Histogram {
     counts: [u64; BUCKETS],
-    /// In nanoseconds.
+    /// The sum of all latenesses, in nanoseconds.
     total: u64,
+    /// The worst lateness, in nanoseconds.
     max: u64,
 }
 
-/// The loop's own, which it writes.
-pub(in crate::event_loop) struct Tally {
-    total: Meter,
-    max: Meter,
-    counts: [Meter; BUCKETS],
+/// The histogram that a loop writes as its timers fire, and of which any thread takes snapshots.
+pub(in crate::event_loop) struct LiveHistogram {
+    total: Counter,
+    max: Counter,
+    counts: [Counter; BUCKETS],
 }
 
 impl Histogram {
@@ -75,40 +78,50 @@ impl Histogram {
     /// loops. Its maximum may be up to 7% too high, as a percentile may.
     #[must_use]
     pub fn since(&self, earlier: &Histogram) -> Histogram {
-        let counts: [_; BUCKETS] =
-            std::array::from_fn(|it| self.counts[it].saturating_sub(earlier.counts[it]));
-        let max =
-            counts.iter().rposition(|&count| count > 0).map_or(0, |it| top_of(it).min(self.max));
+        let counts: [_; BUCKETS] = std::array::from_fn(|bucket| {
+            self.counts[bucket].saturating_sub(earlier.counts[bucket])
+        });
+        let highest = counts.iter().rposition(|&count| count > 0);
+        let max = highest.map_or(0, |bucket| self.most_in(bucket));
         Histogram { counts, total: self.total.saturating_sub(earlier.total), max }
     }
 
     /// The count, the usual percentiles, and the worst.
     pub fn summary(&self) -> Lateness {
         let count = self.counts.iter().sum::<u64>();
-        let percentile = |percent: u64| {
-            let (rank, mut seen) = ((count * percent).div_ceil(100), 0);
-            let bucket = self.counts.iter().position(|&it| {
-                seen += it;
-                seen >= rank
-            });
-            Duration::from_nanos(bucket.map_or(self.max, |bucket| top_of(bucket).min(self.max)))
-        };
-        let (p50, p90, p99) = (percentile(50), percentile(90), percentile(99));
-        Lateness { count, p50, p90, p99, max: Duration::from_nanos(self.max) }
+        let [p50, p90, p99, p999] = [500, 900, 990, 999]
+            .map(|thousandths: u64| self.at_rank((count * thousandths).div_ceil(1_000)));
+        Lateness { count, p50, p90, p99, p999, max: Duration::from_nanos(self.max) }
     }
 
     /// How many timers were at most `bound` late, for the cumulative buckets of a metrics system.
     /// Those within 7% below `bound` may be left out.
     pub fn count_within(&self, bound: Duration) -> u64 {
-        let is_within = |&(bucket, _): &(usize, &u64)| {
-            u128::from(top_of(bucket).min(self.max)) <= bound.as_nanos()
-        };
-        self.counts.iter().enumerate().take_while(is_within).map(|it| it.1).sum()
+        let buckets =
+            (0..BUCKETS).take_while(|&bucket| u128::from(self.most_in(bucket)) <= bound.as_nanos());
+        buckets.map(|bucket| self.counts[bucket]).sum()
     }
 
     /// The sum of all their latenesses.
     pub fn total(&self) -> Duration {
         Duration::from_nanos(self.total)
+    }
+
+    /// The most that the timer at `rank` was late, counting from 1 for the least late.
+    fn at_rank(&self, rank: u64) -> Duration {
+        let mut seen = 0;
+        for (bucket, count) in self.counts.iter().enumerate() {
+            seen += count;
+            if seen >= rank {
+                return Duration::from_nanos(self.most_in(bucket));
+            }
+        }
+        Duration::from_nanos(self.max)
+    }
+
+    /// The most that a timer in `bucket` was late, in nanoseconds.
+    fn most_in(&self, bucket: usize) -> u64 {
+        top_of(bucket).min(self.max)
     }
 }
 
@@ -120,10 +133,10 @@ impl Default for Histogram {
 
 impl Sum for Histogram {
     fn sum<I: Iterator<Item = Histogram>>(all: I) -> Histogram {
-        all.fold(Histogram::default(), |sum, it| Histogram {
-            counts: std::array::from_fn(|bucket| sum.counts[bucket] + it.counts[bucket]),
-            total: sum.total.saturating_add(it.total),
-            max: sum.max.max(it.max),
+        all.fold(Histogram::default(), |sum, next| Histogram {
+            counts: std::array::from_fn(|bucket| sum.counts[bucket] + next.counts[bucket]),
+            total: sum.total.saturating_add(next.total),
+            max: sum.max.max(next.max),
         })
     }
 }
@@ -134,20 +147,21 @@ impl fmt::Debug for Histogram {
     }
 }
 
-impl Default for Tally {
-    fn default() -> Tally {
-        Tally {
-            total: Meter::default(),
-            max: Meter::default(),
-            counts: std::array::from_fn(|_| Meter::default()),
+impl Default for LiveHistogram {
+    fn default() -> LiveHistogram {
+        LiveHistogram {
+            total: Counter::default(),
+            max: Counter::default(),
+            counts: std::array::from_fn(|_| Counter::default()),
         }
     }
 }
 
-impl Tally {
+impl LiveHistogram {
     #[inline]
     pub(in crate::event_loop) fn record(&self, late: Duration) {
         let nanos = late.as_nanos() as u64;
+        // `scale` is how many low bits are too fine to tell buckets of this size apart.
         let scale = (nanos | 1 << FINE_BITS).ilog2() - FINE_BITS;
         let bucket = ((scale as usize) << FINE_BITS) + (nanos >> scale) as usize;
         self.max.raise_to(nanos);
@@ -155,15 +169,16 @@ impl Tally {
         self.counts[bucket.min(BUCKETS - 1)].add_one();
     }
 
-    pub(super) fn snapshot(&self) -> Histogram {
+    pub(in crate::event_loop) fn snapshot(&self) -> Histogram {
         Histogram {
-            counts: self.counts.each_ref().map(Meter::get),
+            counts: self.counts.each_ref().map(Counter::get),
             total: self.total.get(),
             max: self.max.get(),
         }
     }
 }
 
+/// The largest number of nanoseconds that falls in `bucket`.
 fn top_of(bucket: usize) -> u64 {
     if bucket == BUCKETS - 1 {
         return u64::MAX;
@@ -179,11 +194,13 @@ mod tests {
     #[test]
     fn percentiles_are_at_most_seven_percent_high() {
         for unit in [1, 37, 1_000, 1_000_000] {
-            let histogram = Tally::default();
-            (1..=1000).for_each(|i| histogram.record(Duration::from_nanos(i * unit)));
-            let Lateness { count, p50, p90, p99, max } = histogram.snapshot().summary();
+            let histogram = LiveHistogram::default();
+            for multiple in 1..=1000 {
+                histogram.record(Duration::from_nanos(multiple * unit));
+            }
+            let Lateness { count, p50, p90, p99, p999, max } = histogram.snapshot().summary();
             assert_eq!((count, max), (1000, Duration::from_nanos(1000 * unit)));
-            for (found, exact) in [(p50, 500), (p90, 900), (p99, 990)] {
+            for (found, exact) in [(p50, 500), (p90, 900), (p99, 990), (p999, 999)] {
                 let exact = Duration::from_nanos(exact * unit);
                 assert!((exact..exact.mul_f64(1.07)).contains(&found), "{found:?} for {exact:?}");
             }

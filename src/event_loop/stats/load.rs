@@ -1,7 +1,7 @@
 //! How busy a loop is. The loop writes, and any thread reads without a lock.
 //!
 //! The loop publishes its total working time, and a checkpoint of that total for each recent
-//! slice of time. A reader takes the difference, so the figure moves on by itself while the loop
+//! interval of time. A reader takes the difference, so the figure moves on by itself while the loop
 //! is asleep or stuck in a callback.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -10,23 +10,25 @@ use std::time::Duration;
 
 use crate::timer::Time;
 
-/// A slice is 2²⁶ ns, about 67 ms.
-const SLICE: u32 = 26;
-/// The window is this many whole slices and the current one so far: 0.94 to 1.01 s.
+/// An interval is 2²⁶ ns, about 67 ms.
+const INTERVAL_BITS: u32 = 26;
+/// The window is this many whole intervals and the current one so far: 0.94 to 1.01 s.
 const WINDOW: i64 = 14;
 const CHECKPOINTS: i64 = 16;
 
 #[derive(Default)]
 pub(in crate::event_loop) struct Load {
-    /// A packed [`Total`].
+    /// A [`Total`], packed so that one load reads it: `worked` as it is, or `waited` with its bits inverted.
     total: AtomicI64,
-    /// When the total last changed its kind.
+    /// When the loop last began or ended work.
     since: AtomicI64,
-    /// The low 32 bits of a slice's number, and of the work done before it, in microseconds.
+    /// A ring with a checkpoint for each recent interval. Its high half is the low 32 bits of the interval's
+    /// number, and its low half is the work done before that interval, in microseconds.
     checkpoints: [AtomicU64; CHECKPOINTS as usize],
 }
 
-/// Whichever of the two totals is standing still, in nanoseconds.
+/// The loop's time so far, in nanoseconds. It is either working or waiting, so one of those two totals is
+/// standing still. That one is stored, and the other follows from the time.
 #[derive(Clone, Copy)]
 enum Total {
     Waiting { worked: i64 },
@@ -44,14 +46,15 @@ impl Load {
         self.change(now, |worked| Total::Waiting { worked });
     }
 
+    /// The share of the window before `now` that the loop spent working.
     pub(in crate::event_loop) fn share(&self, now: Time) -> f64 {
         let total = self.total();
-        let slice = (now.0 >> SLICE) - WINDOW;
-        let start = slice << SLICE;
-        let checkpoint = self.checkpoints[slice.rem_euclid(CHECKPOINTS) as usize].load(Relaxed);
-        let before = if slice <= 0 {
+        let interval = (now.0 >> INTERVAL_BITS) - WINDOW;
+        let start = interval << INTERVAL_BITS;
+        let checkpoint = self.checkpoints[interval.rem_euclid(CHECKPOINTS) as usize].load(Relaxed);
+        let before = if interval <= 0 {
             0
-        } else if (checkpoint >> 32) as u32 == slice as u32 {
+        } else if (checkpoint >> 32) as u32 == interval as u32 {
             checkpoint as u32
         } else {
             // Nothing has changed since the window began.
@@ -68,14 +71,17 @@ impl Load {
         }
     }
 
+    /// Writes a checkpoint for each interval that has begun since the last change, and then the new total.
+    /// `to` makes that from the work done so far.
     #[inline]
     fn change(&self, now: Time, to: impl FnOnce(i64) -> Total) {
-        let (total, current) = (self.total(), now.0 >> SLICE);
-        let written = (self.since.load(Relaxed) >> SLICE).max(current - CHECKPOINTS);
-        for slice in written + 1..current + 1 {
-            let worked = micros(total.worked_by(slice << SLICE));
-            let checkpoint = (slice as u64) << 32 | u64::from(worked);
-            self.checkpoints[(slice % CHECKPOINTS) as usize].store(checkpoint, Relaxed);
+        let total = self.total();
+        let current = now.0 >> INTERVAL_BITS;
+        let written = (self.since.load(Relaxed) >> INTERVAL_BITS).max(current - CHECKPOINTS);
+        for interval in written + 1..current + 1 {
+            let worked = micros(total.worked_by(interval << INTERVAL_BITS));
+            let checkpoint = (interval as u64) << 32 | u64::from(worked);
+            self.checkpoints[(interval % CHECKPOINTS) as usize].store(checkpoint, Relaxed);
         }
         self.since.store(now.0, Relaxed);
         let packed = match to(total.worked_by(now.0)) {
@@ -103,7 +109,7 @@ impl Total {
     }
 }
 
-/// Wraps every 71 minutes, which a difference over one second does not mind.
+/// Converts to microseconds. The result wraps every 71 minutes, which a difference over one second does not mind.
 fn micros(nanos: i64) -> u32 {
     (nanos / 1000) as u32
 }

@@ -1,17 +1,17 @@
 //! Figures that the loop writes and any thread reads.
 
-pub(super) mod histogram;
-pub(super) mod load;
+mod histogram;
+mod load;
 
 use std::time::Duration;
 
-use histogram::{Histogram, Lateness, Tally};
+use self::histogram::LiveHistogram;
+pub use self::histogram::{Histogram, Lateness};
+pub(super) use self::load::Load;
+use super::recorder::{Ring, SpanKind};
+use crate::util::Counter;
 
-use crate::event_loop::Handle;
-use crate::flight::Kind;
-use crate::meter::Meter;
-
-/// A snapshot of a loop, from [`Handle::stats`].
+/// A snapshot of a loop, from [`Handle::stats`](crate::Handle::stats).
 ///
 /// Any thread can take one, even while the loop is stuck in a callback. The fields are read one
 /// after another while the loop runs, so they may be from slightly different moments.
@@ -37,11 +37,11 @@ use crate::meter::Meter;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// See [`Handle::load`].
+    /// See [`Handle::load`](crate::Handle::load).
     pub load: f64,
     /// Watches that exist now.
     pub watches: usize,
-    /// Timers that are armed now.
+    /// Timers and timeouts that exist now, including unset ones and the library's own.
     pub timers: usize,
     /// Tasks that are posted and have not started.
     pub queued_tasks: usize,
@@ -70,48 +70,33 @@ pub struct TimeSpent {
     pub tasks: Duration,
     /// In deferred work and in steps, which is where datagrams are delivered.
     pub deferred: Duration,
-    /// Spinning for `Exact` timers, and busy polling.
+    /// Spinning for timers, and busy polling.
     pub spinning: Duration,
     /// Asleep, or if it is nested, waiting for its host. A sleep is counted when it ends.
     pub sleeping: Duration,
 }
 
-impl Handle {
-    /// Takes a snapshot, without waiting for the loop.
-    pub fn stats(&self) -> Stats {
-        let meters = &self.shared.meters;
-        Stats {
-            load: self.load(),
-            watches: meters.watches.get() as usize,
-            timers: meters.timers.get() as usize,
-            queued_tasks: self.shared.queue.len() + meters.tasks_in_hand.get() as usize,
-            turns: meters.turns.get(),
-            panics: meters.panics.get(),
-            lateness: self.lateness().summary(),
-            time: self.shared.ring.as_ref().map(|ring| TimeSpent {
-                io: ring.total(&[Kind::Watch]),
-                timers: ring.total(&[Kind::Timer, Kind::Timeout]),
-                tasks: ring.total(&[Kind::Task, Kind::TimerChange]),
-                deferred: ring.total(&[Kind::Deferred, Kind::Step, Kind::ShutdownHook]),
-                spinning: ring.total(&[Kind::Spin]),
-                sleeping: ring.total(&[Kind::Sleep, Kind::SleepOverBudget, Kind::Host]),
-            }),
-        }
-    }
-
-    /// Takes a histogram of how late the loop's timers have fired since it was made, without
-    /// waiting for the loop.
-    pub fn lateness(&self) -> Histogram {
-        self.shared.meters.lateness.snapshot()
-    }
+/// The live figures behind [`Stats`].
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) watches: Counter,
+    pub(super) timers: Counter,
+    /// Posts that the loop has taken from its queue, and has not started.
+    pub(super) taken_posts: Counter,
+    pub(super) turns: Counter,
+    pub(super) panics: Counter,
+    pub(super) lateness: LiveHistogram,
 }
 
-#[derive(Default)]
-pub(super) struct Meters {
-    pub(super) watches: Meter,
-    pub(super) timers: Meter,
-    pub(super) tasks_in_hand: Meter,
-    pub(super) turns: Meter,
-    pub(super) panics: Meter,
-    pub(super) lateness: Tally,
+impl TimeSpent {
+    pub(super) fn recorded_in(ring: &Ring) -> TimeSpent {
+        TimeSpent {
+            io: ring.total(&[SpanKind::Watch]),
+            timers: ring.total(&[SpanKind::Timer, SpanKind::Timeout]),
+            tasks: ring.total(&[SpanKind::Task, SpanKind::TimerChange]),
+            deferred: ring.total(&[SpanKind::Deferred, SpanKind::Step, SpanKind::ShutdownHook]),
+            spinning: ring.total(&[SpanKind::Spin]),
+            sleeping: ring.total(&[SpanKind::Sleep, SpanKind::SleepOverBudget, SpanKind::Host]),
+        }
+    }
 }

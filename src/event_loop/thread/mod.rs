@@ -1,5 +1,4 @@
 //! What a loop changes about the thread that it is on.
 
-mod current;
-pub(crate) mod pinning;
+pub(super) mod pinning;
 pub(super) mod priority;

@@ -7,6 +7,7 @@ use crate::sys::affinity::{self, Cpu};
 
 struct Pinned {
     cpu: Cpu,
+    /// The CPUs that the thread could use before it was pinned.
     allowed: Vec<Cpu>,
 }
 
@@ -15,7 +16,8 @@ thread_local! {
     static INSIDE_UNPINNED: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) fn pin_to(cpu: Cpu) -> io::Result<()> {
+/// Confines this thread to `cpu`, and remembers what it was allowed before.
+pub(in crate::event_loop) fn pin_to(cpu: Cpu) -> io::Result<()> {
     let allowed = affinity::allowed()?;
     affinity::confine_to(&[cpu])?;
     PINNED.with(|pinned| _ = pinned.set(Pinned { cpu, allowed }));
@@ -51,9 +53,13 @@ pub fn unpinned<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
+/// Confines this thread to the CPUs that `to` picks, if it is pinned.
 fn confine(to: impl FnOnce(&Pinned) -> &[Cpu]) {
-    let confined = PINNED.try_with(|pinned| pinned.get().map(|p| affinity::confine_to(to(p))));
-    if let Ok(Some(Err(error))) = confined {
+    let confined = PINNED.try_with(|pinned| match pinned.get() {
+        Some(pinned) => affinity::confine_to(to(pinned)),
+        None => Ok(()),
+    });
+    if let Ok(Err(error)) = confined {
         tracing::warn!(%error, "cannot change the CPUs of a pinned loop");
     }
 }

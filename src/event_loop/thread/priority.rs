@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind};
 
-use crate::explain::explain;
 use crate::sys::Scheduling;
+use crate::util::explain;
 
 /// How the system favours a loop's thread over others that want its core.
 ///
@@ -42,10 +42,12 @@ pub enum Priority {
 
 /// Holds this thread at a priority, or at a higher one that another of its loops has asked for.
 #[derive(Debug)]
-pub(in crate::event_loop) struct Raised(Priority);
+pub(in crate::event_loop) struct PriorityGuard(Priority);
 
+/// How many of this thread's loops have asked for each priority.
 #[derive(Clone, Copy)]
 struct Claims {
+    /// How the thread was scheduled before the first claim.
     original: Scheduling,
     short_slice: usize,
     real_time: usize,
@@ -55,9 +57,9 @@ thread_local! {
     static CLAIMS: Cell<Option<Claims>> = const { Cell::new(None) };
 }
 
-impl Raised {
-    pub(in crate::event_loop) fn to(priority: Priority) -> io::Result<Raised> {
-        change(priority, 1).map(|()| Raised(priority)).map_err(|error| {
+impl PriorityGuard {
+    pub(in crate::event_loop) fn raise_to(priority: Priority) -> io::Result<PriorityGuard> {
+        if let Err(error) = change_claims(priority, 1) {
             let doing = match (priority, error.kind()) {
                 (Priority::RealTime, ErrorKind::PermissionDenied) => {
                     "get real-time priority, which needs CAP_SYS_NICE or an RLIMIT_RTPRIO of 1 \
@@ -65,20 +67,22 @@ impl Raised {
                 }
                 _ => "raise the loop's priority",
             };
-            explain(error, doing)
-        })
+            return Err(explain(error, doing));
+        }
+        Ok(PriorityGuard(priority))
     }
 }
 
-impl Drop for Raised {
+impl Drop for PriorityGuard {
     fn drop(&mut self) {
-        if let Err(error) = change(self.0, -1) {
+        if let Err(error) = change_claims(self.0, -1) {
             tracing::warn!(%error, "cannot restore the priority of a loop's thread");
         }
     }
 }
 
-fn change(priority: Priority, by: isize) -> io::Result<()> {
+/// Adds or removes one claim on `priority`, and gives the thread the highest priority that is still claimed.
+fn change_claims(priority: Priority, by: isize) -> io::Result<()> {
     if priority == Priority::Normal {
         return Ok(());
     }
@@ -94,8 +98,10 @@ fn change(priority: Priority, by: isize) -> io::Result<()> {
         Claims { original, short_slice: 1.., .. } => original.apply_short_slice(),
         Claims { original, .. } => original.restore(),
     };
+    // A claim that the system refuses is not kept, but one that is given up is gone in any case.
     if applied.is_ok() || by < 0 {
-        CLAIMS.set(Some(claims).filter(|claims| claims.real_time + claims.short_slice > 0));
+        let has_any = claims.real_time + claims.short_slice > 0;
+        CLAIMS.set(has_any.then_some(claims));
     }
     applied
 }

@@ -1,17 +1,19 @@
-//! A timer's options.
+//! The builder of timers for a loop's own thread.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use smallbox::smallbox;
 
-use super::Periodic;
-use crate::event_loop::callbacks::job::Once;
-use crate::event_loop::clock::Clock;
+use super::callback::TimerCallback;
+use super::options::{Alignment, Arm, Options};
+use super::queues::Class;
+use super::warm_up::WarmUp;
+use crate::event_loop::callback::Once;
 use crate::event_loop::{Context, Tick, TimerId};
-use crate::timer::{Grid, MissedTicks, Precision, Time};
+use crate::timer::{MissedTicks, Period, Precision, Time};
 
 /// A timer with options, from [`Context::timer`]. End it with `at`, `at_system_time`, `after`,
-/// `every` or `reusable`.
+/// `every`, `reusable`, `timeout_at` or `timeout_after`.
 ///
 /// ```
 /// use std::time::Duration;
@@ -31,20 +33,13 @@ use crate::timer::{Grid, MissedTicks, Precision, Time};
 pub struct TimerBuilder<'a> {
     cx: &'a mut Context,
     options: Options,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(in crate::event_loop) struct Options {
-    /// `None` for the loop's default.
-    pub(in crate::event_loop) precision: Option<Precision>,
-    pub(in crate::event_loop) on_missed: MissedTicks,
-    pub(in crate::event_loop) start: Option<Instant>,
+    warm_up: Option<WarmUp>,
 }
 
 impl<'a> TimerBuilder<'a> {
     #[inline]
     pub(in crate::event_loop) fn new(cx: &'a mut Context) -> TimerBuilder<'a> {
-        TimerBuilder { cx, options: Options::default() }
+        TimerBuilder { cx, options: Options::default(), warm_up: None }
     }
 
     /// Sets the precision, in place of the loop's default.
@@ -66,11 +61,69 @@ impl<'a> TimerBuilder<'a> {
         self
     }
 
+    /// Puts the ticks of [`every`](Self::every) at whole periods since the Unix epoch, by the wall clock.
+    /// Hosts whose clocks agree then tick together, whenever each started.
+    ///
+    /// The first tick is the next such time, or the first from [`starting_at`](Self::starting_at) on.
+    /// When the wall clock is set, the timer goes on from the next tick of the new time, and counts none
+    /// as missed. [`MissedTicks::Restart`] acts as `Skip`, and [`reschedule`](Context::reschedule) makes it
+    /// an ordinary periodic timer.
+    ///
+    /// ```
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let mut event_loop = punctual::EventLoop::builder().virtual_time().build()?;
+    /// event_loop.timer().aligned_to_system_time().every(Duration::from_millis(20), |cx, _tick| {
+    ///     let date = cx.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap();
+    ///     assert_eq!(date.as_nanos() % 20_000_000, 0);
+    ///     cx.stop();
+    /// });
+    /// event_loop.run()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn aligned_to_system_time(mut self) -> Self {
+        self.options.alignment = Alignment::SystemTime;
+        self
+    }
+
+    /// Has an [`Exact`](Precision::Exact) timer call `hook` shortly before each deadline, to bring the code
+    /// and data that its callback needs back into the processor's caches after a sleep.
+    ///
+    /// The loop learns how long the hook takes, wakes that much earlier, and charges it to the
+    /// [spin budget](crate::Builder::spin_budget). It **skips the hook** when it lacks the time or the budget,
+    /// at any other precision, and on virtual time. So the hook must do nothing that the program depends on.
+    /// Keep it to some tens of microseconds. One that panics is not called again.
+    ///
+    /// ```
+    /// use std::hint::black_box;
+    /// use std::rc::Rc;
+    /// use std::time::Duration;
+    /// use punctual::{EventLoop, Precision};
+    ///
+    /// let samples = Rc::new([1_u64; 4_096]);
+    /// let ahead = Rc::clone(&samples);
+    /// let mut event_loop = EventLoop::new()?;
+    /// event_loop
+    ///     .timer()
+    ///     .precision(Precision::Exact)
+    ///     .warm_up(move |_cx| _ = black_box(ahead.iter().sum::<u64>()))
+    ///     .every(Duration::from_millis(5), move |cx, _tick| {
+    ///         assert_eq!(samples.iter().sum::<u64>(), 4_096);
+    ///         cx.stop();
+    ///     });
+    /// event_loop.run()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn warm_up(mut self, hook: impl FnMut(&mut Context) + 'static) -> Self {
+        self.warm_up = Some(WarmUp::new(hook));
+        self
+    }
+
     /// Arms it as [`Context::run_at`] does.
     #[inline]
     pub fn at(self, when: Instant, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
-        let deadline = self.cx.shared.clock.time_of(when);
-        self.cx.arm(deadline, self.options.precision, smallbox!(Once(Some(f))))
+        let arm = self.options.at(&self.cx.shared.clock, when);
+        self.finish(arm, smallbox!(Once::new(f)))
     }
 
     /// Arms it as [`Context::run_at_system_time`] does.
@@ -79,20 +132,62 @@ impl<'a> TimerBuilder<'a> {
         when: SystemTime,
         f: impl FnOnce(&mut Context) + 'static,
     ) -> TimerId {
-        self.cx.arm_dated(when, self.options.precision, Once(Some(f)))
+        let arm = self.options.at_system_time(when);
+        self.finish(arm, smallbox!(Once::new(f)))
     }
 
     /// Arms it as [`Context::run_after`] does.
     #[inline]
     pub fn after(self, delay: Duration, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
-        let deadline = self.options.deadline_after(delay, &self.cx.shared.clock);
-        self.cx.arm(deadline, self.options.precision, smallbox!(Once(Some(f))))
+        let arm = self.options.after(&self.cx.shared.clock, delay);
+        self.finish(arm, smallbox!(Once::new(f)))
     }
 
     /// Arms it as [`Context::run_every`] does.
-    pub fn every(self, period: Duration, f: impl FnMut(&mut Context, Tick) + 'static) -> TimerId {
-        let (first, grid) = self.options.grid(period, &self.cx.shared.clock);
-        self.cx.arm(first, self.options.precision, smallbox!(Periodic { grid, f }))
+    pub fn every(
+        self,
+        period: impl Into<Period>,
+        f: impl FnMut(&mut Context, Tick) + 'static,
+    ) -> TimerId {
+        let (arm, periodic) = self.options.every(&self.cx.shared.clock, period.into(), f);
+        self.finish(arm, smallbox!(periodic))
+    }
+
+    /// Arms a timeout: a one-shot timer that a stall or a backlog cannot set off falsely.
+    ///
+    /// When `when` has passed, the loop first catches up. It delivers the input that its connections and UDP
+    /// sockets had by then, calls every other watch that was ready, and runs every task that had been posted by
+    /// then, and what those defer. So if the reply
+    /// that you wait for came in time, its callback gets to [`cancel`](Context::cancel) or
+    /// [`reschedule`](Context::reschedule) the timeout before it fires.
+    ///
+    /// The loop never spins for a timeout, and timers come before it. `Within` lets many share a wake-up.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let mut event_loop = punctual::EventLoop::new()?;
+    /// let deadline = event_loop.now() + Duration::from_millis(1);
+    /// let timeout = event_loop.timer().timeout_at(deadline, |_| unreachable!("the reply was in time"));
+    /// event_loop.handle().post(move |cx| {
+    ///     cx.cancel(timeout);
+    ///     cx.stop();
+    /// })?;
+    ///
+    /// // The loop stalls until after the deadline.
+    /// std::thread::sleep(Duration::from_millis(5));
+    /// event_loop.run()?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn timeout_at(self, when: Instant, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
+        let deadline = self.cx.shared.clock.time_of(when);
+        self.finish_timeout(deadline, smallbox!(Once::new(f)))
+    }
+
+    /// Like [`timeout_at`](Self::timeout_at), once `delay` has passed.
+    pub fn timeout_after(self, delay: Duration, f: impl FnOnce(&mut Context) + 'static) -> TimerId {
+        let deadline = self.options.deadline_after(&self.cx.shared.clock, delay);
+        self.finish_timeout(deadline, smallbox!(Once::new(f)))
     }
 
     /// Makes a timer that is not set yet, and that is not spent when it fires.
@@ -119,19 +214,28 @@ impl<'a> TimerBuilder<'a> {
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn reusable(self, f: impl FnMut(&mut Context, Tick) + 'static) -> TimerId {
-        self.every(Duration::MAX, f)
+        let options = Options { alignment: Alignment::Start, ..self.options };
+        TimerBuilder { options, ..self }.every(Duration::MAX, f)
     }
-}
 
-impl Options {
+    /// The precision that the timer will have: the one chosen, or else the loop's default.
     #[inline]
-    pub(in crate::event_loop) fn deadline_after(self, delay: Duration, clock: &Clock) -> Time {
-        self.start.map_or_else(|| clock.now(), |start| clock.time_of(start)) + delay
+    pub(in crate::event_loop) fn effective_precision(&self) -> Precision {
+        self.cx.timers.precision(self.options.precision)
     }
 
-    /// The first tick, and the grid from there on.
-    pub(in crate::event_loop) fn grid(self, period: Duration, clock: &Clock) -> (Time, Grid) {
-        let first = self.start.map_or_else(|| clock.now() + period, |start| clock.time_of(start));
-        (first, Grid { period, on_missed: self.on_missed })
+    #[inline]
+    fn finish(self, arm: impl Arm, callback: TimerCallback) -> TimerId {
+        let callback = match self.warm_up {
+            Some(hook) => self.cx.timers.add_warm_up(hook, callback),
+            None => callback,
+        };
+        arm(self.cx, callback)
+    }
+
+    fn finish_timeout(self, deadline: Time, callback: TimerCallback) -> TimerId {
+        let precision = self.effective_precision();
+        self.cx.catch_up.note_user_timeout();
+        self.cx.timers.arm_in(&self.cx.shared, Class::Timeout, deadline, precision, callback)
     }
 }

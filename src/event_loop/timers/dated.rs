@@ -1,11 +1,12 @@
-//! Timers for a time of day.
+//! Dated timers: those for a time of day, and periodic timers that are aligned to the wall clock.
 //!
 //! Each is an ordinary timer, at the deadline that its date has now. When the wall clock jumps, all get
-//! new deadlines. Each also reads the wall clock as it fires, so none is early even before that.
+//! new deadlines. A timer for a time of day also reads the wall clock as it fires, so it is not early even
+//! if the loop has yet to hear of a jump.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -13,25 +14,27 @@ use std::time::{Duration, SystemTime};
 
 use smallbox::smallbox;
 
-use super::Fire;
-use crate::event_loop::callbacks::guard::Named;
+use super::callback::{Fire, Firing, TimerCallback};
+use super::warm_up::WarmUp;
+use crate::event_loop::callback::Named;
 use crate::event_loop::clock::{Clock, ClockKind};
 use crate::event_loop::{Context, LocalHandle, TimerId, WatchId};
+use crate::platform::Target;
 use crate::sys::{ClockSteps, Interest};
-use crate::timer::{Due, Key, Next, Precision, Time};
-use crate::transport::Target;
+use crate::timer::{Precision, Rearm, TickSchedule, Time};
 
 /// Where the system does not report a jump, the clocks are compared this often.
 const COMPARE_EVERY: Duration = Duration::from_secs(1);
 /// Clocks that have come this far apart count as having jumped.
 const TOLERANCE: Duration = Duration::from_micros(500);
 
-/// A loop's dated timers. It has this only while there are some.
+/// A loop's dated timers. It is in the loop's storage, and only while there are some.
 struct Calendar {
     anchor: Cell<Anchor>,
-    plans: RefCell<BTreeMap<Rank, Plan>>,
-    armed: Cell<u64>,
-    listener: Listener,
+    entries: RefCell<BTreeMap<EntryKey, Entry>>,
+    next_number: Cell<u64>,
+    jump_detector: JumpDetector,
+    /// Lets the last timer's destructor, which has no `Context`, have the calendar closed.
     local: LocalHandle,
 }
 
@@ -42,192 +45,281 @@ struct Anchor {
     time: Time,
 }
 
-/// A timer's date, and how many were armed before it.
-type Rank = (SystemTime, u64);
+/// Sorts timers by date, and those of one date in the order in which they were armed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct EntryKey {
+    date: SystemTime,
+    number: u64,
+}
 
-/// A timer whose deadline is not this one has been rescheduled, and is dated no longer.
-struct Plan {
-    key: Key,
+#[derive(Clone, Copy)]
+struct Entry {
+    id: TimerId,
+    /// The deadline that the calendar last gave the timer. If the timer has another, the user has
+    /// rescheduled it, and it is dated no longer.
     deadline: Time,
+    /// For an aligned timer, its ticks.
+    schedule: Option<TickSchedule>,
 }
 
-/// How the loop learns of a jump.
-enum Listener {
+/// How the loop learns that the wall clock has jumped.
+enum JumpDetector {
+    /// The system reports jumps through this watch.
     Watch(WatchId),
+    /// This periodic timer compares the two clocks.
     Timer(TimerId),
-    /// Time is virtual, or a simulation will tell it.
-    Nothing,
+    /// Time is virtual and never jumps, or a simulation will tell the loop.
+    NotNeeded,
 }
 
-struct Dated<T> {
+/// The callback of a dated timer.
+struct Dated {
     calendar: Rc<Calendar>,
-    rank: Rank,
-    timer: T,
+    key: EntryKey,
+    timer: TimerCallback,
 }
 
-impl Context {
-    /// Runs `f` when the wall clock reaches `when`, and never before. A time that has passed means as
-    /// soon as possible.
-    ///
-    /// Unlike other timers, it follows the wall clock when that is set forwards or back, and counts the time
-    /// that the machine spends suspended. Linux reports such a jump at once; on other systems it is noticed
-    /// within about a second. [`cancel`](Self::cancel) takes the id, and [`reschedule`](Self::reschedule) makes
-    /// it an ordinary timer.
-    ///
-    /// ```
-    /// use std::time::{Duration, SystemTime};
-    ///
-    /// const HOUR: u64 = 3_600;
-    /// let mut event_loop = punctual::EventLoop::builder().virtual_time().build()?;
-    /// let now = event_loop.system_time().duration_since(SystemTime::UNIX_EPOCH).unwrap();
-    /// let on_the_hour = SystemTime::UNIX_EPOCH + Duration::from_secs((now.as_secs() / HOUR + 1) * HOUR);
-    ///
-    /// event_loop.run_at_system_time(on_the_hour, |cx| cx.stop());
-    /// event_loop.run()?;
-    /// assert_eq!(event_loop.system_time(), on_the_hour);
-    /// # Ok::<(), std::io::Error>(())
-    /// ```
-    pub fn run_at_system_time(
-        &mut self,
-        when: SystemTime,
-        f: impl FnOnce(&mut Context) + 'static,
-    ) -> TimerId {
-        self.timer().at_system_time(when, f)
-    }
+/// Arms a one-shot timer for `date`.
+pub(super) fn arm_at_date(
+    cx: &mut Context,
+    date: SystemTime,
+    precision: Option<Precision>,
+    timer: TimerCallback,
+) -> TimerId {
+    let calendar = Calendar::of(cx);
+    let deadline = calendar.anchor.get().time_of(date).max(cx.shared.clock.now());
+    calendar.arm(cx, date, deadline, None, precision, timer)
+}
 
-    pub(super) fn arm_dated(
-        &mut self,
-        date: SystemTime,
-        precision: Option<Precision>,
-        timer: impl Fire + 'static,
-    ) -> TimerId {
-        let calendar = Calendar::of(self);
-        let rank = (date, calendar.armed.replace(calendar.armed.get() + 1));
-        let deadline = calendar.anchor.get().time_of(date).max(self.shared.clock.now());
-        let dated = Dated { calendar: Rc::clone(&calendar), rank, timer };
-        let id = self.arm(deadline, precision, smallbox!(dated));
-        calendar.plans.borrow_mut().insert(rank, Plan { key: id.key(), deadline });
-        id
-    }
+/// Arms a periodic timer whose `schedule` is laid from the Unix epoch. Its first tick is not before `earliest`.
+pub(super) fn arm_aligned(
+    cx: &mut Context,
+    earliest: Time,
+    schedule: TickSchedule,
+    precision: Option<Precision>,
+    timer: TimerCallback,
+) -> TimerId {
+    let calendar = Calendar::of(cx);
+    let anchor = calendar.anchor.get();
+    let deadline = anchor.first_tick_from(earliest, schedule);
+    calendar.arm(cx, anchor.date, deadline, Some(schedule), precision, timer)
+}
 
-    /// Gives every dated timer a new deadline, the earliest first.
-    pub(in crate::event_loop) fn follow_wall_clock(&mut self) {
-        let Some(calendar) = self.storage.get::<Calendar>() else { return };
-        calendar.anchor.set(Anchor::read(&self.shared.clock));
-        self.has_cancelled = true;
-        let mut after = Unbounded;
-        self.run_in_steps(move |cx| {
-            let mut plans = calendar.plans.borrow_mut();
-            let Some((&rank, plan)) = plans.range_mut((after, Unbounded)).next() else {
-                return ControlFlow::Break(());
+/// Gives every dated timer a new deadline after a jump of the wall clock: one a step, the earliest first.
+pub(in crate::event_loop) fn follow_wall_clock(cx: &mut Context) {
+    let Some(calendar) = cx.storage.get::<Calendar>() else { return };
+    calendar.anchor.set(Anchor::read(&cx.shared.clock));
+    cx.timers.mark_alarm_stale();
+    let mut after = Unbounded;
+    cx.run_in_steps(move |cx| {
+        let mut entries = calendar.entries.borrow_mut();
+        let Some((&key, entry)) = entries.range_mut((after, Unbounded)).next() else {
+            return ControlFlow::Break(());
+        };
+        if cx.timers.deadline(entry.id) == Some(entry.deadline) {
+            let anchor = calendar.anchor.get();
+            let now = cx.shared.clock.now();
+            entry.deadline = match entry.schedule {
+                Some(schedule) => anchor.first_tick_from(now, schedule),
+                None => anchor.time_of(key.date).max(now),
             };
-            if cx.timers.deadline(plan.key) == Some(plan.deadline) {
-                plan.deadline = calendar.anchor.get().time_of(rank.0).max(cx.shared.clock.now());
-                cx.timers.reschedule(plan.key, plan.deadline);
-            }
-            after = Excluded(rank);
-            ControlFlow::Continue(())
-        });
-    }
-
-    fn compare_clocks(&mut self) {
-        let Some(calendar) = self.storage.get::<Calendar>() else { return };
-        let now = Anchor::read(&self.shared.clock);
-        let expected = calendar.anchor.get().time_of(now.date);
-        if expected.since(now.time).max(now.time.since(expected)) > TOLERANCE {
-            self.follow_wall_clock();
+            cx.timers.reschedule(entry.id, entry.deadline);
         }
+        after = Excluded(key);
+        ControlFlow::Continue(())
+    });
+}
+
+/// Follows the wall clock if it has moved against the loop's clock since the anchor was read.
+fn compare_clocks(cx: &mut Context) {
+    let Some(calendar) = cx.storage.get::<Calendar>() else { return };
+    let now = Anchor::read(&cx.shared.clock);
+    let expected = calendar.anchor.get().time_of(now.date);
+    if expected.since(now.time).max(now.time.since(expected)) > TOLERANCE {
+        follow_wall_clock(cx);
     }
 }
 
 impl Calendar {
+    /// The loop's calendar, which is opened if there is none.
     fn of(cx: &mut Context) -> Rc<Calendar> {
-        cx.storage.get().unwrap_or_else(|| {
-            // Before the clocks are read, so that no jump falls between the two.
-            let listener = Listener::start(cx);
-            let (anchor, local) = (Cell::new(Anchor::read(&cx.shared.clock)), cx.local_handle());
-            let (plans, armed) = Default::default();
-            cx.storage.get_or_insert_with(|| Calendar { anchor, plans, armed, listener, local })
-        })
+        if let Some(calendar) = cx.storage.get() {
+            return calendar;
+        }
+        // The detector starts before the clocks are read, so that no jump falls between the two.
+        let jump_detector = JumpDetector::start(cx);
+        let calendar = Calendar {
+            anchor: Cell::new(Anchor::read(&cx.shared.clock)),
+            entries: RefCell::default(),
+            next_number: Cell::new(0),
+            jump_detector,
+            local: cx.local_handle(),
+        };
+        cx.storage.get_or_insert_with(|| calendar)
+    }
+
+    fn arm(
+        self: Rc<Self>,
+        cx: &mut Context,
+        date: SystemTime,
+        deadline: Time,
+        schedule: Option<TickSchedule>,
+        precision: Option<Precision>,
+        timer: TimerCallback,
+    ) -> TimerId {
+        let key = EntryKey { date, number: self.next_number.get() };
+        self.next_number.set(key.number + 1);
+        let dated = Dated { calendar: Rc::clone(&self), key, timer };
+        let id = cx.timers.arm(&cx.shared, deadline, precision, smallbox!(dated));
+        self.entries.borrow_mut().insert(key, Entry { id, deadline, schedule });
+        id
     }
 
     fn close_if_empty(cx: &mut Context) {
-        if cx.storage.get::<Calendar>().is_some_and(|it| it.plans.borrow().is_empty()) {
-            match cx.storage.remove::<Calendar>().as_deref().map(|it| &it.listener) {
-                Some(&Listener::Watch(id)) => _ = cx.unwatch(id),
-                Some(&Listener::Timer(id)) => _ = cx.cancel(id),
-                Some(Listener::Nothing) | None => {}
-            }
+        let Some(calendar) = cx.storage.get::<Calendar>() else { return };
+        if !calendar.entries.borrow().is_empty() {
+            return;
+        }
+        cx.storage.remove::<Calendar>();
+        match calendar.jump_detector {
+            JumpDetector::Watch(id) => _ = cx.unwatch(id),
+            JumpDetector::Timer(id) => _ = cx.cancel(id),
+            JumpDetector::NotNeeded => {}
         }
     }
 }
 
-impl Listener {
-    fn start(cx: &mut Context) -> Listener {
+impl JumpDetector {
+    fn start(cx: &mut Context) -> JumpDetector {
         if cx.shared.clock.kind != ClockKind::Real {
-            return Listener::Nothing;
+            return JumpDetector::NotNeeded;
         }
-        let watched = ClockSteps::new().and_then(|steps| {
-            let target = Target::System(steps.source());
-            Ok(cx.watch_target(target, steps, Interest::READ, |cx, steps, _| {
-                steps.acknowledge();
-                cx.follow_wall_clock();
-            })?)
-        });
-        watched.map(Listener::Watch).unwrap_or_else(|error| {
-            if error.kind() != ErrorKind::Unsupported {
-                tracing::warn!(%error, "cannot watch the wall clock, so it is read once a second");
+        match JumpDetector::watch(cx) {
+            Ok(id) => JumpDetector::Watch(id),
+            Err(error) => {
+                if error.kind() != ErrorKind::Unsupported {
+                    tracing::warn!(%error, "cannot watch the wall clock, so it is read once a second");
+                }
+                let timer = cx.timer().precision(Precision::Within(COMPARE_EVERY / 8));
+                JumpDetector::Timer(timer.every(COMPARE_EVERY, |cx, _| compare_clocks(cx)))
             }
-            let timer = cx.timer().precision(Precision::Within(COMPARE_EVERY / 8));
-            Listener::Timer(timer.every(COMPARE_EVERY, |cx, _| cx.compare_clocks()))
-        })
+        }
+    }
+
+    fn watch(cx: &mut Context) -> io::Result<WatchId> {
+        let jumps = ClockSteps::new()?;
+        let target = Target::System(jumps.source());
+        let id = cx.watches.add(&cx.shared, target, jumps, Interest::READ, |cx, jumps, _| {
+            jumps.acknowledge();
+            follow_wall_clock(cx);
+        })?;
+        Ok(id)
     }
 }
 
 impl Anchor {
-    /// The gap between the two reads can only make deadlines late, and the best of a few tries leaves
-    /// out a pre-emption.
+    /// Reads both clocks. The gap between the two reads can only make deadlines late, and taking the best
+    /// of three tries leaves out one in which the thread was preempted.
     fn read(clock: &Clock) -> Anchor {
-        let tries = [(); 3].map(|()| {
-            let (before, date, time) = (clock.now(), clock.date(), clock.now());
-            (time.since(before), Anchor { date, time })
-        });
-        tries.into_iter().fold(tries[0], |best, it| if it.0 < best.0 { it } else { best }).1
+        let (mut best, mut least_gap) = Anchor::read_once(clock);
+        for _ in 0..2 {
+            let (anchor, gap) = Anchor::read_once(clock);
+            if gap < least_gap {
+                best = anchor;
+                least_gap = gap;
+            }
+        }
+        best
+    }
+
+    /// Also returns the most time that can have passed between the two reads.
+    fn read_once(clock: &Clock) -> (Anchor, Duration) {
+        let before = clock.now();
+        let date = clock.date();
+        let time = clock.now();
+        (Anchor { date, time }, time.since(before))
     }
 
     fn time_of(self, date: SystemTime) -> Time {
-        date.duration_since(self.date)
-            .map_or_else(|ago| self.time - ago.duration(), |ahead| self.time + ahead)
-    }
-}
-
-impl<T: Fire> Fire for Dated<T> {
-    fn fire(&mut self, cx: &mut Context, due: Due, now: Time) -> Option<Next> {
-        let mut plans = self.calendar.plans.borrow_mut();
-        if let Some(plan) = plans.get_mut(&self.rank).filter(|it| it.deadline == due.deadline) {
-            cx.wait_out(due);
-            if cx.shared.clock.date() < self.rank.0 {
-                let clock = &cx.shared.clock;
-                plan.deadline = Anchor::read(clock).time_of(self.rank.0).max(clock.now());
-                return Some(Next::At(plan.deadline));
-            }
+        match date.duration_since(self.date) {
+            Ok(ahead) => self.time + ahead,
+            Err(behind) => self.time - behind.duration(),
         }
-        drop(plans);
-        self.timer.fire(cx, due, now)
+    }
+
+    /// The first tick of `schedule`, laid from the Unix epoch, that is not before `time`.
+    fn first_tick_from(self, time: Time, mut schedule: TickSchedule) -> Time {
+        time + schedule.seek(time.since(self.time_of(SystemTime::UNIX_EPOCH)))
     }
 }
 
-impl<T: Named> Named for Dated<T> {
+impl Dated {
+    fn fire_at_date(&mut self, cx: &mut Context, firing: Firing) -> Option<Rearm> {
+        let clock = &cx.shared.clock;
+        cx.timers.wait_out(clock, firing.due);
+        if clock.date() < self.key.date {
+            // The wall clock has been set back, and the loop has not heard yet.
+            return self.fire_again_at(Anchor::read(clock).time_of(self.key.date).max(clock.now()));
+        }
+        self.timer.fire(cx, firing)
+    }
+
+    fn fire_aligned(
+        &mut self,
+        cx: &mut Context,
+        firing: Firing,
+        schedule: TickSchedule,
+    ) -> Option<Rearm> {
+        let epoch = self.calendar.anchor.get().time_of(SystemTime::UNIX_EPOCH);
+        match self.timer.fire(cx, Firing { grid_origin: Some(epoch), ..firing })? {
+            // The next tick is rounded to the schedule, in case the clock was set just before this one.
+            Rearm::At(next) => {
+                self.fire_again_at(self.calendar.anchor.get().first_tick_from(next, schedule))
+            }
+            next => Some(next),
+        }
+    }
+
+    fn fire_again_at(&self, deadline: Time) -> Option<Rearm> {
+        let mut entries = self.calendar.entries.borrow_mut();
+        debug_assert!(
+            entries.contains_key(&self.key),
+            "a dated timer has an entry until it is dropped"
+        );
+        if let Some(entry) = entries.get_mut(&self.key) {
+            entry.deadline = deadline;
+        }
+        Some(Rearm::At(deadline))
+    }
+}
+
+impl Fire for Dated {
+    fn fire(&mut self, cx: &mut Context, firing: Firing) -> Option<Rearm> {
+        let entry = self.calendar.entries.borrow().get(&self.key).copied();
+        match entry.filter(|entry| entry.deadline == firing.due.deadline) {
+            Some(Entry { schedule: Some(schedule), .. }) => self.fire_aligned(cx, firing, schedule),
+            Some(Entry { schedule: None, .. }) => self.fire_at_date(cx, firing),
+            // The user has rescheduled the timer, which made it an ordinary one.
+            None => self.timer.fire(cx, firing),
+        }
+    }
+
+    fn warm_up(&self) -> Option<&WarmUp> {
+        self.timer.warm_up()
+    }
+}
+
+impl Named for Dated {
     fn name(&self) -> &'static str {
         self.timer.name()
     }
 }
 
-impl<T> Drop for Dated<T> {
+impl Drop for Dated {
     fn drop(&mut self) {
-        let mut plans = self.calendar.plans.borrow_mut();
-        plans.remove(&self.rank);
-        if plans.is_empty() {
+        let mut entries = self.calendar.entries.borrow_mut();
+        entries.remove(&self.key);
+        if entries.is_empty() {
             // An error means that the loop is dropping everything anyway.
             _ = self.calendar.local.defer(Calendar::close_if_empty);
         }

@@ -8,14 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use smallbox::smallbox;
 
-use super::builder::Options;
-use super::{Fire, Periodic};
-use crate::event_loop::callbacks::guard::Named;
-use crate::event_loop::callbacks::job::Once;
-use crate::event_loop::queue::Lane;
+use super::callback::{Fire, Firing};
+use super::options::{Alignment, Arm, Options};
+use crate::event_loop::callback::{Named, Once};
+use crate::event_loop::post_queue::Lane;
 use crate::event_loop::{Closed, Context, Handle, Tick, TimerId};
-use crate::lock;
-use crate::timer::{Due, MissedTicks, Next, Precision, Time};
+use crate::timer::{MissedTicks, Period, Precision, Rearm, Time};
+use crate::util::lock;
 
 /// A timer that was armed through a [`Handle`], which any thread can cancel or reschedule.
 ///
@@ -46,19 +45,30 @@ pub struct RemoteTimerBuilder<'a> {
     options: Options,
 }
 
+/// What a [`RemoteTimer`] shares with its timer on the loop.
 #[derive(Debug)]
 struct State {
-    phase: Phase,
-    /// Set once the loop has armed it.
+    status: Status,
+    /// `None` until the loop has armed the timer.
     id: Option<TimerId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+enum Status {
+    /// The timer will fire at the deadline that the loop has for it.
     Pending,
-    /// Rescheduled, and the loop has yet to act on that.
+    /// The timer has been rescheduled for this time, and the loop has yet to act on that.
     Moved(Time),
+    /// The timer has been cancelled or dropped, or it is one-shot and has started.
     Over,
+}
+
+/// The callback of a remote timer. It applies any change to the timer before it lets `timer` fire.
+struct Remote<T> {
+    state: Arc<Mutex<State>>,
+    /// `Over` for a one-shot timer, and `Pending` for a periodic one.
+    status_once_started: Status,
+    timer: T,
 }
 
 /// The timers here are armed as soon as the loop's current callback returns, so no backlog of
@@ -110,7 +120,7 @@ impl Handle {
     /// The loop has shut down.
     pub fn run_every(
         &self,
-        period: Duration,
+        period: impl Into<Period>,
         f: impl FnMut(&mut Context, Tick) + Send + 'static,
     ) -> Result<RemoteTimer, Closed> {
         self.timer().every(period, f)
@@ -142,6 +152,12 @@ impl RemoteTimerBuilder<'_> {
         self
     }
 
+    /// Does what [`TimerBuilder::aligned_to_system_time`](crate::TimerBuilder::aligned_to_system_time) does.
+    pub fn aligned_to_system_time(mut self) -> Self {
+        self.options.alignment = Alignment::SystemTime;
+        self
+    }
+
     /// Arms it as [`Handle::run_at`] does.
     ///
     /// # Errors
@@ -152,7 +168,8 @@ impl RemoteTimerBuilder<'_> {
         when: Instant,
         f: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<RemoteTimer, Closed> {
-        self.arm(self.handle.shared.clock.time_of(when), Phase::Over, Once(Some(f)))
+        let arm = self.options.at(&self.handle.shared.clock, when);
+        self.finish(arm, Once::new(f), Status::Over)
     }
 
     /// Arms it as [`Handle::run_at_system_time`] does.
@@ -165,8 +182,8 @@ impl RemoteTimerBuilder<'_> {
         when: SystemTime,
         f: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<RemoteTimer, Closed> {
-        let precision = self.options.precision;
-        self.send(Phase::Over, Once(Some(f)), move |cx, timer| cx.arm_dated(when, precision, timer))
+        let arm = self.options.at_system_time(when);
+        self.finish(arm, Once::new(f), Status::Over)
     }
 
     /// Arms it as [`Handle::run_after`] does.
@@ -179,8 +196,8 @@ impl RemoteTimerBuilder<'_> {
         delay: Duration,
         f: impl FnOnce(&mut Context) + Send + 'static,
     ) -> Result<RemoteTimer, Closed> {
-        let deadline = self.options.deadline_after(delay, &self.handle.shared.clock);
-        self.arm(deadline, Phase::Over, Once(Some(f)))
+        let arm = self.options.after(&self.handle.shared.clock, delay);
+        self.finish(arm, Once::new(f), Status::Over)
     }
 
     /// Arms it as [`Handle::run_every`] does.
@@ -190,36 +207,25 @@ impl RemoteTimerBuilder<'_> {
     /// The loop has shut down.
     pub fn every(
         self,
-        period: Duration,
+        period: impl Into<Period>,
         f: impl FnMut(&mut Context, Tick) + Send + 'static,
     ) -> Result<RemoteTimer, Closed> {
-        let (first, grid) = self.options.grid(period, &self.handle.shared.clock);
-        self.arm(first, Phase::Pending, Periodic { grid, f })
+        let (arm, periodic) = self.options.every(&self.handle.shared.clock, period.into(), f);
+        self.finish(arm, periodic, Status::Pending)
     }
 
-    fn arm(
-        &self,
-        deadline: Time,
-        once_started: Phase,
+    fn finish(
+        self,
+        arm: impl Arm,
         timer: impl Fire + Send + 'static,
+        status_once_started: Status,
     ) -> Result<RemoteTimer, Closed> {
-        let precision = self.options.precision;
-        self.send(once_started, timer, move |cx, timer| {
-            cx.arm(deadline, precision, smallbox!(timer))
-        })
-    }
-
-    fn send<T: Send + 'static>(
-        &self,
-        once_started: Phase,
-        timer: T,
-        arm: impl FnOnce(&mut Context, Remote<T>) -> TimerId + Send + 'static,
-    ) -> Result<RemoteTimer, Closed> {
-        let state = Arc::new(Mutex::new(State { phase: Phase::Pending, id: None }));
-        let shared = Arc::clone(&state);
-        self.handle.post_to(Lane::Timers, move |cx| {
-            let id = arm(cx, Remote { state: Arc::clone(&shared), once_started, timer });
-            lock(&shared).id = Some(id);
+        let state = Arc::new(Mutex::new(State { status: Status::Pending, id: None }));
+        let on_loop = Arc::clone(&state);
+        self.handle.shared.post(Lane::TimerChanges, move |cx| {
+            let remote = Remote { state: Arc::clone(&on_loop), status_once_started, timer };
+            let id = arm(cx, smallbox!(remote));
+            lock(&on_loop).id = Some(id);
         })?;
         Ok(RemoteTimer { handle: self.handle.clone(), state })
     }
@@ -229,66 +235,63 @@ impl RemoteTimer {
     /// Stops the timer. Returns `true` exactly when that kept its callback from starting, or
     /// from starting again. The closure is dropped on the loop, soon after.
     pub fn cancel(&self) -> bool {
-        self.change(Phase::Over)
+        self.change(Status::Over)
     }
 
     /// Moves the timer to `when`, as [`Context::reschedule`] does. If this returns `true`, the
     /// callback will not start before then.
     pub fn reschedule(&self, when: Instant) -> bool {
-        self.change(Phase::Moved(self.handle.shared.clock.time_of(when)))
+        self.change(Status::Moved(self.handle.shared.clock.time_of(when)))
     }
 
-    fn change(&self, to: Phase) -> bool {
+    fn change(&self, to: Status) -> bool {
         let mut state = lock(&self.state);
-        if state.phase == Phase::Over {
+        if state.status == Status::Over {
             return false;
         }
         // After an earlier change, a post that will apply this one too is on its way.
-        let must_post = std::mem::replace(&mut state.phase, to) == Phase::Pending;
+        let must_post = state.status == Status::Pending;
+        state.status = to;
         drop(state);
         if must_post {
             let state = Arc::clone(&self.state);
             // A loop that refuses is about to drop the timer anyway.
-            _ = self
-                .handle
-                .post_to(Lane::Timers, move |cx| _ = catch_up(&state, cx, Phase::Pending));
+            _ = self.handle.shared.post(Lane::TimerChanges, move |cx| {
+                apply_change(&state, cx, Status::Pending);
+            });
         }
         true
     }
 }
 
-/// Applies a change made from afar. If there was none, enters `otherwise` and returns `true`.
-fn catch_up(state: &Mutex<State>, cx: &mut Context, otherwise: Phase) -> bool {
+/// Moves or cancels the timer, if another thread has asked for that, and returns whether one had.
+/// If none had, the status becomes `if_unchanged`, under the same lock.
+fn apply_change(state: &Mutex<State>, cx: &mut Context, if_unchanged: Status) -> bool {
     let mut state = lock(state);
-    let (phase, id) = (state.phase, state.id);
-    state.phase = match phase {
-        Phase::Pending => otherwise,
-        Phase::Moved(_) => Phase::Pending,
-        Phase::Over => Phase::Over,
+    let State { status, id } = *state;
+    state.status = match status {
+        Status::Pending => if_unchanged,
+        Status::Moved(_) => Status::Pending,
+        Status::Over => Status::Over,
     };
+    // Cancelling drops the timer, whose destructor takes this lock.
     drop(state);
-    match (phase, id) {
-        (Phase::Moved(when), Some(id)) => _ = cx.timers.reschedule(id.key(), when),
-        (Phase::Over, Some(id)) => _ = cx.cancel(id),
+    debug_assert!(id.is_some(), "a remote timer is armed before it fires or is changed");
+    match (status, id) {
+        (Status::Moved(when), Some(id)) => _ = cx.timers.reschedule(id, when),
+        (Status::Over, Some(id)) => _ = cx.cancel(id),
         _ => {}
     }
-    phase == Phase::Pending
-}
-
-struct Remote<T> {
-    state: Arc<Mutex<State>>,
-    once_started: Phase,
-    timer: T,
+    status != Status::Pending
 }
 
 impl<T: Fire> Fire for Remote<T> {
-    fn fire(&mut self, cx: &mut Context, due: Due, now: Time) -> Option<Next> {
-        if catch_up(&self.state, cx, self.once_started) {
-            self.timer.fire(cx, due, now)
-        } else {
+    fn fire(&mut self, cx: &mut Context, firing: Firing) -> Option<Rearm> {
+        if apply_change(&self.state, cx, self.status_once_started) {
             // The cancel or reschedule just made takes the place of this.
-            Some(Next::At(Time::NEVER))
+            return Some(Rearm::At(Time::NEVER));
         }
+        self.timer.fire(cx, firing)
     }
 }
 
@@ -300,6 +303,6 @@ impl<T: Named> Named for Remote<T> {
 
 impl<T> Drop for Remote<T> {
     fn drop(&mut self) {
-        lock(&self.state).phase = Phase::Over;
+        lock(&self.state).status = Status::Over;
     }
 }

@@ -1,230 +1,182 @@
-//! The start of a turn: sleeping, spinning or jumping until there is something to do.
+//! The start of a turn: sleeping, polling, or jumping a virtual clock, until there is something to do.
 
 use std::time::Duration;
 use std::{io, thread};
 
 use crate::event_loop::Context;
-use crate::event_loop::callbacks::defer::Scope;
 use crate::event_loop::clock::ClockKind;
-use crate::flight::Kind;
+use crate::event_loop::recorder::SpanKind;
 use crate::sys::Wait;
-use crate::timer::Time;
+use crate::timer::{Time, WaitMode, WaitPlan};
 
-/// A spin for a timer ends this much early, and the timer's own code waits out the rest.
-const RUN_UP: Duration = Duration::from_micros(3);
 /// How often busy polling offers the core to another thread, which may be the one it waits for.
 const YIELD_EVERY: Duration = Duration::from_micros(20);
 
-/// The times at which a wait must end.
-#[derive(Clone, Copy)]
-struct Deadlines {
-    timer: Time,
-    exact: Time,
-    other: Time,
+/// How a turn's wait ended.
+pub(super) struct Wakeup {
+    /// How many events the poller has collected.
+    pub(super) events: usize,
+    pub(super) now: Time,
+}
+
+/// How one sleep, or one spell of busy polling, ended. A wait may take several.
+struct IdleEnd {
+    events: usize,
+    /// Whether another thread has posted, or has asked the loop to stop.
+    was_woken: bool,
+    /// The time, by the real clock.
+    now: Time,
 }
 
 impl Context {
-    /// Returns the number of events collected, and the time. After a spin, that is the first
-    /// timer's deadline, which is just ahead.
+    /// Waits until a descriptor is ready, a post arrives, a timer needs the loop, or `max_wait` is up.
     #[inline]
-    pub(in crate::event_loop) fn wait(
-        &mut self,
-        max_wait: Option<Duration>,
-    ) -> io::Result<(usize, Time)> {
+    pub(super) fn wait(&mut self, max_wait: Option<Duration>) -> io::Result<Wakeup> {
         let now = self.shared.clock.now();
-        let limit = max_wait.map_or(Time::NEVER, |max_wait| now + max_wait);
-        let ((timer, exact), timeout) = (self.timers.next_wake(), self.plan_timeouts(now));
-        let other = if self.has_work_in_hand() { now } else { timeout.min(limit) };
+        let timeouts = self.plan_timeouts(now);
+        if self.has_unfinished_work() {
+            return self.poll(now);
+        }
+        let latest = timeouts.min(max_wait.map_or(Time::NEVER, |max_wait| now + max_wait));
         match self.shared.clock.kind {
-            ClockKind::Real if timer.min(other) <= now => self.poll(now),
-            ClockKind::Real => self.wait_until(Deadlines { timer, exact, other }, now),
-            ClockKind::Virtual => self.jump_to(timer.min(other)),
-            #[cfg(feature = "sim")]
+            ClockKind::Real => {
+                let plan = self.timers.plan_wait(&mut self.wake_policy, latest, now);
+                self.wait_as_planned(plan, now)
+            }
+            ClockKind::Virtual => {
+                let due = self.timers.next_wake().min(latest);
+                self.jump_to(due)
+            }
+            // The simulation does the waiting, and turns the loop only when it has work.
             ClockKind::Simulated => self.poll(now),
         }
     }
 
+    /// Returns when the timeouts next need the loop. Call this before any wait.
     #[inline]
-    pub(in crate::event_loop) fn has_work_in_hand(&self) -> bool {
-        let deferred = self.local.waiting(Scope::Later) + self.local.waiting(Scope::Pass);
-        deferred + self.tasks.len() + self.steps.len() > 0
+    pub(in crate::event_loop) fn plan_timeouts(&mut self, now: Time) -> Time {
+        self.catch_up.plan(&mut self.timers, &mut self.watches, &self.posts, now)
+    }
+
+    /// Whether the last turn has left work that nothing would wake the loop for, so that it must not sleep.
+    #[inline]
+    pub(in crate::event_loop) fn has_unfinished_work(&self) -> bool {
+        self.deferred.has_any() || self.posts.len() + self.steps.len() > 0
     }
 
     #[inline]
-    fn wait_until(&mut self, deadlines: Deadlines, mut now: Time) -> io::Result<(usize, Time)> {
-        let Deadlines { timer, exact, other } = deadlines;
-        let spin_from = self.spin_from(exact, now);
-        let shared = self.sharing.wake_time(&mut self.timers, timer, now);
-        let (poll_until, mut slept) = (now + self.busy_poll, false);
-        // Sharing saves nothing while the loop is awake anyway.
-        let wake_at = if timer <= poll_until { timer } else { shared }.min(other).min(spin_from);
-        while now < wake_at {
-            let sleep_until = if now < poll_until { self.may_spin_from(now) } else { wake_at };
-            slept = now < sleep_until;
-            let (events, has_tasks, after) = match slept {
-                true if self.shared.queue.try_sleep() => {
-                    let kind = if spin_from == exact && exact == wake_at {
-                        Kind::SleepOverBudget
-                    } else {
-                        Kind::Sleep
-                    };
-                    self.sleep(kind, sleep_until.min(wake_at), now)?
+    fn wait_as_planned(&mut self, plan: WaitPlan, mut now: Time) -> io::Result<Wakeup> {
+        if plan.wake_at <= now {
+            return self.poll(now);
+        }
+        let kind = if plan.is_over_budget { SpanKind::SleepOverBudget } else { SpanKind::Sleep };
+        while now < plan.wake_at {
+            let end = match self.wake_policy.wait_mode(plan, now) {
+                WaitMode::Sleep { until } if self.shared.queue.try_sleep() => {
+                    self.sleep(kind, until, plan.next_wake_at, now)?
                 }
-                false if self.shared.queue.try_poll() => {
-                    self.busy_poll(poll_until.min(wake_at), now)?
-                }
+                WaitMode::BusyPoll if self.shared.queue.try_poll() => self.busy_poll(plan, now)?,
+                // The queue has a post, or a request to stop.
                 _ => return self.poll(now),
             };
-            if events > 0 || has_tasks {
-                return Ok((events, after));
+            now = end.now;
+            if end.events > 0 || end.was_woken {
+                return Ok(Wakeup { events: end.events, now });
             }
-            now = after;
         }
-
-        let due = timer.min(other);
-        if slept {
-            self.spinner.woke_after(now.since(wake_at));
-        } else if now < due {
-            let (events, after) = self.poll(now)?;
-            if events > 0 || self.shared.queue.has_work() {
-                return Ok((events, after));
-            }
-            now = after;
-        }
-        Ok(match now < due {
-            true if due == timer => (0, self.spin_for_timer(now, due)),
-            true => (0, self.spin(now, due)),
-            false => (0, now),
-        })
+        Ok(Wakeup { events: 0, now })
     }
 
-    fn jump_to(&mut self, due: Time) -> io::Result<(usize, Time)> {
-        let (mut events, now) = self.poll(self.shared.clock.now())?;
-        if events > 0 || self.shared.queue.has_work() {
-            return Ok((events, now));
+    /// Moves a virtual clock to `due`, unless there is work now. With nothing due, it sleeps in real time.
+    fn jump_to(&mut self, due: Time) -> io::Result<Wakeup> {
+        let polled = self.poll(self.shared.clock.now())?;
+        if polled.events > 0 || self.shared.queue.has_work() {
+            return Ok(polled);
         }
-        if due != Time::NEVER {
+        let mut events = 0;
+        if due == Time::NEVER {
+            while events == 0 && self.shared.queue.try_sleep() {
+                events = self
+                    .sleep(SpanKind::Sleep, Time::NEVER, None, self.shared.clock.real_now())?
+                    .events;
+            }
+        } else {
             self.shared.clock.jump_to(due);
         }
-        while due == Time::NEVER && events == 0 && self.shared.queue.try_sleep() {
-            events = self.sleep(Kind::Sleep, Time::NEVER, self.shared.clock.real_now())?.0;
-        }
-        Ok((events, self.shared.clock.now()))
+        Ok(Wakeup { events, now: self.shared.clock.now() })
     }
 
     /// Collects the events that are ready, without blocking.
     #[inline]
-    fn poll(&mut self, now: Time) -> io::Result<(usize, Time)> {
+    fn poll(&mut self, now: Time) -> io::Result<Wakeup> {
         if self.watches.is_empty() {
-            return Ok((0, now));
+            return Ok(Wakeup { events: 0, now });
         }
-        Ok((self.poller.wait(Wait::No)?, self.shared.clock.now()))
+        let events = self.watches.collect(Wait::No)?;
+        Ok(Wakeup { events, now: self.shared.clock.now() })
     }
 
-    /// Blocks, after `try_sleep` has agreed. Returns the number of events, whether another thread
-    /// woke the loop, and the real time.
+    /// Blocks until `until` at the latest, after the queue's `try_sleep` has agreed. `next` is the wake-up
+    /// after that one, if it is known already.
     #[inline]
-    fn sleep(&mut self, kind: Kind, until: Time, now: Time) -> io::Result<(usize, bool, Time)> {
-        let now = self.sample_if_stale(now);
+    fn sleep(
+        &mut self,
+        kind: SpanKind,
+        until: Time,
+        next: Option<Time>,
+        now: Time,
+    ) -> io::Result<IdleEnd> {
+        let now = self.sample_if_due(now);
         let wait = match until {
             Time::NEVER => Wait::Forever,
-            _ => Wait::Until { deadline: until.since(Time::ZERO), now: now.since(Time::ZERO) },
+            _ => Wait::Until {
+                deadline: until.since(Time::ZERO),
+                next: next.map(|next| next.since(Time::ZERO)),
+                now: now.since(Time::ZERO),
+            },
         };
-        if std::mem::take(&mut self.has_cancelled)
-            && let Some(poller) = self.poller.system()
+        if self.timers.take_alarm_is_stale()
+            && let Some(poller) = self.watches.system_poller()
         {
-            poller.doubt_alarm();
+            poller.mark_alarm_stale();
         }
         self.shared.load.end_work(now);
-        let events = self.poller.wait(wait);
-        let woken = self.shared.queue.woke();
+        let events = self.watches.collect(wait);
+        let was_woken = self.shared.queue.end_sleep();
         let after = self.shared.clock.real_now();
         self.shared.load.begin_work(after);
-        self.note_wait(kind, now, after, until);
-        if let Some(rest) = &mut self.rest {
-            rest.slept(now, after);
-        }
-        Ok((events?, woken, after))
+        self.record_sleep(kind, now, after, until);
+        self.wake_policy.note_sleep(now, after);
+        Ok(IdleEnd { events: events?, was_woken, now: after })
     }
 
-    /// Like `sleep`, after `try_poll` has agreed, but it stays awake.
-    fn busy_poll(&mut self, until: Time, mut now: Time) -> io::Result<(usize, bool, Time)> {
+    /// Like `sleep`, after the queue's `try_poll` has agreed, but the thread stays awake.
+    fn busy_poll(&mut self, plan: WaitPlan, mut now: Time) -> io::Result<IdleEnd> {
         self.shared.load.end_work(now);
-        let (mut events, mut yield_at, began) = (Ok(0), now + YIELD_EVERY, now);
+        let began = now;
+        let mut yield_at = now + YIELD_EVERY;
+        let mut events = Ok(0);
         while matches!(events, Ok(0))
             && self.shared.queue.is_still_idle()
-            && now < until
-            && self.may_spin_from(now) <= now
+            && now < plan.wake_at
+            && self.wake_policy.wait_mode(plan, now) == WaitMode::BusyPoll
         {
             if now >= yield_at {
                 thread::yield_now();
                 yield_at = now + YIELD_EVERY;
             }
-            events = self.poll(now).map(|(events, _)| events);
+            events = self.poll(now).map(|polled| polled.events);
             now = self.shared.clock.real_now();
         }
         self.shared.load.begin_work(now);
-        self.note_wait(Kind::Spin, began, now, until);
-        match events? {
-            // Or a stream of posts could keep the loop from ever looking at its sockets.
-            0 => self
-                .poll(now)
-                .map(|(events, now)| (events, !self.shared.queue.is_still_idle(), now)),
-            events => Ok((events, false, now)),
+        self.record_spin(began, now, plan.wake_at);
+
+        let events = events?;
+        if events > 0 {
+            return Ok(IdleEnd { events, was_woken: false, now });
         }
-    }
-
-    /// When to stop sleeping for the `Exact` timer that is due at `exact`.
-    #[inline]
-    pub(super) fn spin_from(&mut self, exact: Time, now: Time) -> Time {
-        self.spinner.wake_time(exact, now).max(self.may_spin_from(now)).min(exact)
-    }
-
-    #[inline]
-    fn may_spin_from(&mut self, now: Time) -> Time {
-        self.rest.as_mut().map_or(now, |rest| rest.allows_spinning_at(now))
-    }
-
-    /// Returns the time for a pass: `deadline`, unless another thread has a timer to arm first.
-    pub(in crate::event_loop) fn spin_for_timer(&mut self, from: Time, deadline: Time) -> Time {
-        let now = self.spin(from, deadline - RUN_UP);
-        if now < deadline - RUN_UP {
-            return now;
-        }
-        self.spinner.charge(now, deadline);
-        now.max(deadline)
-    }
-
-    /// Starts nothing else meanwhile: any callback could outlast what remains.
-    fn spin(&mut self, from: Time, until: Time) -> Time {
-        self.shared.load.end_work(from);
-        let mut now = self.shared.clock.real_now();
-        while now < until && !self.shared.queue.has_timers() {
-            // No `spin_loop` hint: a hypervisor takes a run of those for a contended lock, and
-            // gives the core away.
-            now = self.shared.clock.real_now();
-        }
-        self.spinner.charge(from, now.min(until));
-        self.note_wait(Kind::Spin, from, now, until);
-        self.shared.load.begin_work(now);
-        now
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::EventLoop;
-
-    #[test]
-    fn spinning_is_not_load() {
-        let mut event_loop = EventLoop::new().unwrap();
-        let from = event_loop.shared.clock.real_now();
-        event_loop.shared.load.begin_work(from);
-
-        let ended = event_loop.spin(from, from + Duration::from_millis(1));
-
-        assert_eq!(event_loop.shared.load.share(ended), 0.0);
-        assert!(event_loop.shared.load.share(ended + Duration::from_millis(1)) > 0.0);
+        // Without one more look, a stream of posts could keep the loop from ever seeing its sockets.
+        let Wakeup { events, now } = self.poll(now)?;
+        Ok(IdleEnd { events, was_woken: !self.shared.queue.is_still_idle(), now })
     }
 }

@@ -4,61 +4,84 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::sys::Process;
-use crate::{CallError, Context, Handle, LoopGroup, Reply, lock};
+use crate::util::lock;
+use crate::{CallError, Context, Handle, LoopGroup, Reply};
 
-/// Comes true when the last clone of its [`Busy`] is dropped.
+/// A flag that any thread can wait for. It comes true when the last clone of its [`Busy`] is dropped.
 #[derive(Clone)]
-pub(in crate::net) struct Done(Arc<(Mutex<State>, Condvar)>, Process);
+pub(in crate::net) struct Done {
+    shared: Arc<Shared>,
+    /// The process that does the work. A forked child never hears of the end of its parent's.
+    process: Process,
+}
 
-/// Held by each part that is still at work.
+/// Keeps a [`Done`] from coming true. Each part that is still at work holds a clone.
 #[derive(Clone)]
-pub(in crate::net) struct Busy(#[expect(dead_code, reason = "it is only dropped")] Arc<Last>);
+pub(in crate::net) struct Busy {
+    _guard: Arc<SetOnDrop>,
+}
 
-struct Last(Done);
+struct SetOnDrop {
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
 
 #[derive(Default)]
 struct State {
     is_done: bool,
-    waiting: Vec<Reply<()>>,
+    /// Dropping one of these runs a callback of [`Done::then`] on its loop.
+    waiters: Vec<Reply<()>>,
 }
 
 impl Done {
     pub(in crate::net) fn new() -> (Done, Busy) {
-        let done = Done(Arc::default(), Process::current());
-        (done.clone(), Busy(Arc::new(Last(done))))
+        let shared = Arc::<Shared>::default();
+        let busy = Busy { _guard: Arc::new(SetOnDrop { shared: Arc::clone(&shared) }) };
+        (Done { shared, process: Process::current() }, busy)
     }
 
-    /// `loops` are those that have the work to finish.
+    /// Blocks until the flag is true. `loops` are those that have the work to finish.
     pub(in crate::net) fn wait(&self, loops: &LoopGroup) -> Result<(), CallError> {
-        if !self.1.is_current() {
+        if !self.process.is_current() {
             return Err(CallError::Closed);
         }
         if loops.handles().iter().any(Handle::would_deadlock) {
             return Err(CallError::WouldDeadlock);
         }
-        let (state, changed) = &*self.0;
-        let waited = changed.wait_while(lock(state), |state| !state.is_done);
+        let waited =
+            self.shared.changed.wait_while(lock(&self.shared.state), |state| !state.is_done);
         drop(waited.unwrap_or_else(PoisonError::into_inner));
         Ok(())
     }
 
+    /// Runs `f` on this loop once the flag is true, or when the loop shuts down, and never inline. In a
+    /// forked child it runs without waiting.
     pub(in crate::net) fn then(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
-        let reply = cx.on_reply(|cx, _| cx.call(f));
-        // In a forked child, the work is the parent's, and its end is never heard of.
-        if self.1.is_current()
-            && let mut state = lock(&self.0.0)
-            && !state.is_done
-        {
-            state.waiting.push(reply);
+        let reply = cx.on_notice(|cx, _| cx.call(f));
+        if self.process.is_current() {
+            let mut state = lock(&self.shared.state);
+            if !state.is_done {
+                state.waiters.push(reply);
+            }
         }
+        // If `reply` was not kept, it is dropped here, which has `f` run soon.
     }
 }
 
-impl Drop for Last {
+impl Drop for SetOnDrop {
     fn drop(&mut self) {
-        let (state, changed) = &*self.0.0;
-        let before = mem::replace(&mut *lock(state), State { is_done: true, waiting: Vec::new() });
-        changed.notify_all();
-        drop(before);
+        let waiters = {
+            let mut state = lock(&self.shared.state);
+            state.is_done = true;
+            mem::take(&mut state.waiters)
+        };
+        self.shared.changed.notify_all();
+        // This posts to other loops, so the lock must be free by now.
+        drop(waiters);
     }
 }

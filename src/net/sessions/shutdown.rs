@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-use super::Table;
+use super::table::Table;
 use crate::Context;
 
+/// A pass over a table of sessions, in the order of their keys. Sessions may come and go meanwhile.
 pub(in crate::net) trait Shutdown: Sized + 'static {
     type Key: Ord + Copy;
     type Entry;
@@ -15,36 +16,43 @@ pub(in crate::net) trait Shutdown: Sized + 'static {
     /// Shuts one session down, or starts to.
     fn visit(&self, cx: &mut Context, entry: Rc<Self::Entry>);
 
-    /// Does a piece of work that must come before the next visit. Returns whether there is more.
+    /// Does a piece of the work that must come before the next visit. Returns whether there is more.
     fn make_room(&self, _: &mut Context) -> bool {
         false
     }
 
-    /// Every session has been visited.
+    /// Runs once every session has been visited.
     fn end(&self, _: &mut Context) {}
 
-    /// Visits one session a step.
+    /// Starts the pass, which visits one session a step, and so gives way to timers.
     fn start(self, cx: &mut Context) {
-        let mut last = None;
-        cx.run_in_steps(move |cx| step(&self, cx, &mut last));
+        let mut last_visited = None;
+        cx.run_in_steps(move |cx| advance(&self, cx, &mut last_visited));
     }
 
-    /// For a loop that is being dropped, and so has no timers to give way to.
+    /// Makes the whole pass now. This is for a loop that is being dropped, and so has no timers to give
+    /// way to.
     fn run_to_end(self, cx: &mut Context) {
-        let mut last = None;
-        while step(&self, cx, &mut last).is_continue() {}
+        let mut last_visited = None;
+        while advance(&self, cx, &mut last_visited).is_continue() {}
     }
 }
 
-fn step<S: Shutdown>(it: &S, cx: &mut Context, last: &mut Option<S::Key>) -> ControlFlow<()> {
-    if !it.make_room(cx) {
-        let Some((key, entry)) = it.table().next(*last) else {
-            it.end(cx);
-            return ControlFlow::Break(());
-        };
-        *last = Some(key);
-        // Dropping the entry may drop its session.
-        cx.contain(|cx| it.visit(cx, entry));
+/// Makes room, or else visits the next session. Breaks when the pass has ended.
+fn advance<S: Shutdown>(
+    pass: &S,
+    cx: &mut Context,
+    last_visited: &mut Option<S::Key>,
+) -> ControlFlow<()> {
+    if pass.make_room(cx) {
+        return ControlFlow::Continue(());
     }
+    let Some((key, entry)) = pass.table().next(*last_visited) else {
+        pass.end(cx);
+        return ControlFlow::Break(());
+    };
+    *last_visited = Some(key);
+    // Dropping the entry may drop its session, whose destructor may panic.
+    cx.contain(|cx| pass.visit(cx, entry));
     ControlFlow::Continue(())
 }

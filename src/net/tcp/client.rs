@@ -3,24 +3,24 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::TcpStream;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::connection::{Connection, Sender, Session};
-use super::driver::{Detached, Driver, Handler};
+use super::connection::{Detached, Sender, Session};
 use super::id::ConnectionId;
-use super::machine::SessionIs;
 use super::options::{Options, option_setters};
-use super::roster::{Client, Owner, SessionType};
+use super::owner::{EndedBy, Ending, Owner, SessionType};
 use super::transport::Stream;
-use crate::hook::Hook;
-use crate::net::dial::{BackOff, Dial, Target};
+use crate::event_loop::layer::LayerState;
+use crate::net::dial::{BackOff, BeforeConnect, Dial, DialOptions, Failure, RecentFailures};
 use crate::net::sessions::{Busy, Done};
-use crate::net::{Address, BorrowedSocket, CloseReason};
-use crate::transport::Socket;
-use crate::{Context, TimerId, ambient, lock, sys};
+use crate::net::target::Target;
+use crate::net::{Address, BorrowedSocket, CloseReason, ToAddresses, explain};
+use crate::platform::Socket;
+use crate::util::{Hook, lock};
+use crate::{Context, TimerId, platform};
 
 /// The destination and options of a [`TcpClient`]. Finish with [`connect`](Self::connect).
 #[derive(Clone, Debug)]
@@ -34,8 +34,6 @@ pub struct TcpClientBuilder {
     /// The first connection, if the user has made it.
     adopted: Option<Arc<Mutex<Option<Socket>>>>,
 }
-
-type BeforeConnect = dyn Fn(BorrowedSocket<'_>, &Address) -> io::Result<()> + Send + Sync;
 
 /// An outgoing TCP or Unix socket connection, which can reconnect by itself.
 ///
@@ -85,27 +83,32 @@ type BeforeConnect = dyn Fn(BorrowedSocket<'_>, &Address) -> io::Result<()> + Se
 pub struct TcpClient(Rc<Inner>);
 
 struct Inner {
-    plan: TcpClientBuilder,
-    make_session: RefCell<Box<dyn FnMut() -> Box<dyn Handler>>>,
-    session: SessionType,
-    stage: RefCell<Stage>,
+    builder: TcpClientBuilder,
+    make_session: RefCell<Box<dyn FnMut() -> Box<dyn Session>>>,
+    session_type: SessionType,
+    state: RefCell<State>,
+    /// `None` if the client does not reconnect.
     back_off: Cell<Option<BackOff>>,
+    /// The addresses to try last.
+    recent_failures: RefCell<RecentFailures>,
     done: Done,
-    /// `None` once it will connect no more.
+    /// Keeps `done` waiting. `None` once the client will connect no more.
     busy: RefCell<Option<Busy>>,
 }
 
-enum Stage {
+enum State {
+    /// An attempt is in progress. The id is its key in [`DiallingClients`].
     Dialling(Rc<Dial>, ConnectionId),
     Connected(Sender),
-    Waiting(TimerId),
-    /// Making a session, or telling one that its attempt failed.
-    Between,
+    /// The timer starts the next attempt.
+    BackingOff(TimerId),
+    /// An attempt has just ended, and its session is being made, or told that it failed.
+    AttemptEnded,
     Stopped,
 }
 
 impl TcpClientBuilder {
-    /// Limits the DNS look-up, and then each address separately. The default is 10 s.
+    /// Limits the wait for DNS, and each address separately. The default is 10 s.
     pub fn connect_timeout(self, connect_timeout: Duration) -> TcpClientBuilder {
         TcpClientBuilder { connect_timeout, ..self }
     }
@@ -114,13 +117,23 @@ impl TcpClientBuilder {
     ///
     /// The delay starts at `first` and doubles up to `longest`. Each delay is shortened by up to a
     /// quarter, at random, so that clients do not all return together. It goes back to `first`
-    /// after a connection that lasted longer than `longest`.
+    /// after a connection that lasted longer than `longest`. That counts from the end of its latest
+    /// [filter](super::Filter)'s handshake, so a handshake that fails, however slowly, is a failed
+    /// attempt.
+    ///
+    /// With several addresses, one that accepts connections but does not serve them cannot hold the
+    /// client. An address is tried last if this side ended its connection, as after a timeout or a
+    /// failed handshake, or if that lasted no longer than `longest`. A longer connection that the
+    /// peer ends restores the first order.
     pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClientBuilder {
         TcpClientBuilder { back_off: Some(BackOff::new(first, longest)), ..self }
     }
 
     /// Calls `f` with each new socket and the address that it is about to connect to, so that `f`
     /// can bind it or set options on it. If `f` fails, the attempt on that address fails.
+    ///
+    /// An [adopted](TcpClient::adopt) stream is connected already, so its client refuses this
+    /// option unless it reconnects.
     ///
     /// ```
     /// use punctual::net::TcpClient;
@@ -141,8 +154,11 @@ impl TcpClientBuilder {
     /// Starts connecting on this loop, and returns at once.
     ///
     /// `make_session` is called once for each attempt. If the attempt fails, that session gets only
-    /// `on_close`, with [`ConnectFailed`](CloseReason::ConnectFailed). An invalid option is
-    /// reported in the same way.
+    /// `on_close`, with [`ConnectFailed`](CloseReason::ConnectFailed).
+    ///
+    /// A malformed address, or an option that is invalid or that the socket refuses, is reported in
+    /// the same way: once, and before anything is sent. The client then stops, even with
+    /// [`reconnect`](Self::reconnect).
     pub fn connect<S: Session>(
         self,
         cx: &mut Context,
@@ -151,10 +167,11 @@ impl TcpClientBuilder {
         let (done, busy) = Done::new();
         let client = TcpClient(Rc::new(Inner {
             back_off: Cell::new(self.back_off),
-            plan: self,
-            session: SessionType::of::<S>(),
+            recent_failures: RefCell::default(),
+            builder: self,
+            session_type: SessionType::of::<S>(),
             make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
-            stage: RefCell::new(Stage::Stopped),
+            state: RefCell::new(State::Stopped),
             done,
             busy: RefCell::new(Some(busy)),
         }));
@@ -163,10 +180,9 @@ impl TcpClientBuilder {
     }
 
     fn of(target: Target) -> TcpClientBuilder {
-        let connect_timeout = Duration::from_secs(10);
         TcpClientBuilder {
             target,
-            connect_timeout,
+            connect_timeout: Duration::from_secs(10),
             back_off: None,
             options: Box::default(),
             before_connect: None,
@@ -174,27 +190,51 @@ impl TcpClientBuilder {
         }
     }
 
+    /// Refuses options that could not take effect.
+    fn check(&self, adopted: Option<&Socket>) -> io::Result<()> {
+        self.options.check()?;
+        if self.target.is_unix() {
+            self.options.socket.check_for_unix()?;
+        }
+        if adopted.is_none() {
+            return Ok(());
+        }
+        if self.back_off.is_none() && self.before_connect.is_some() {
+            let message = "`before_connect` would never run, since the stream is connected already";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        if self.back_off.is_some() && self.target.is_unix() {
+            self.target.check_connectable().map_err(|error| explain(error, "set `reconnect`"))?;
+        }
+        Ok(())
+    }
+
     fn adopting(socket: Socket) -> TcpClientBuilder {
-        let peer = socket.peer_addr().ok().map(|it| Address::of(&it));
+        let peer = socket.peer_addr().ok().map(|peer| Address::of(&peer));
         let adopted = Some(Arc::new(Mutex::new(Some(socket))));
         TcpClientBuilder { adopted, ..TcpClient::to_addresses(peer) }
     }
 }
 
 impl TcpClient {
-    /// Returns a builder for a client of `"host:port"`, or of a `SocketAddr`.
+    /// Returns a builder for a client of a [name or an address](ToAddresses), such as `"host:port"`.
     ///
-    /// The name is resolved again for each attempt, on another thread. Its addresses are tried as
-    /// [`to_addresses`](Self::to_addresses) describes.
-    pub fn to(name: impl fmt::Display) -> TcpClientBuilder {
-        TcpClientBuilder::of(Target::Name(name.to_string()))
+    /// The name is resolved again for each attempt, on other threads. Its addresses are tried in the
+    /// system's order, as [`to_addresses`](Self::to_addresses) describes. If the answer for IPv6 or for
+    /// IPv4 is slow, the client starts with the other, and adds the late addresses when they come.
+    pub fn to(addresses: impl ToAddresses) -> TcpClientBuilder {
+        TcpClientBuilder::of(addresses.to_target())
     }
 
     /// Returns a builder for a client that uses the first of these addresses to answer. They may be
     /// Unix sockets.
     ///
     /// They are tried in order, but with IPv6 and IPv4 taking turns. Each attempt starts when the
-    /// one before has failed, or has run for 250 ms (Happy Eyeballs, RFC 8305).
+    /// one before has run for 250 ms, or has failed and began at least 10 ms ago (Happy Eyeballs, RFC
+    /// 8305).
+    ///
+    /// If all fail, the error is the most telling of theirs: a refusal comes before a timeout, and
+    /// both before an unreachable host or network.
     pub fn to_addresses(
         addresses: impl IntoIterator<Item = impl Into<Address>>,
     ) -> TcpClientBuilder {
@@ -202,7 +242,8 @@ impl TcpClient {
     }
 
     /// Returns a builder for a client of a stream that is already connected. With
-    /// [`reconnect`](TcpClientBuilder::reconnect), later connections go to the same address.
+    /// [`reconnect`](TcpClientBuilder::reconnect), later connections go to the same address. That
+    /// option is refused for a Unix stream whose peer has no path.
     pub fn adopt(stream: TcpStream) -> TcpClientBuilder {
         TcpClientBuilder::adopting(Socket::adopt(stream))
     }
@@ -216,10 +257,8 @@ impl TcpClient {
     /// Returns a [`Sender`] for the current connection, or `None` if none is open. After a
     /// reconnect, the old sender stays closed, so ask for a new one.
     pub fn sender(&self) -> Option<Sender> {
-        match &*self.0.stage.borrow() {
-            Stage::Connected(sender) if sender.mailbox.session() == SessionIs::Open => {
-                Some(sender.clone())
-            }
+        match &*self.0.state.borrow() {
+            State::Connected(sender) if sender.has_opened() => Some(sender.clone()),
             _ => None,
         }
     }
@@ -228,10 +267,9 @@ impl TcpClient {
     /// on.
     ///
     /// An open connection sends what is queued and then closes. An attempt in progress ends with
-    /// [`Closed`](CloseReason::Closed). Keep the loop running until [`on_done`](Self::on_done), or
-    /// the last bytes may be lost.
+    /// [`Closed`](CloseReason::Closed).
     pub fn close(&self, cx: &mut Context) {
-        self.stop_for(cx, CloseReason::Closed);
+        self.stop(cx, CloseReason::Closed);
     }
 
     /// Runs `f` on the loop of `cx` once the client will connect no more and its last socket has
@@ -243,105 +281,162 @@ impl TcpClient {
         self.0.done.then(cx, f);
     }
 
-    fn stop_for(&self, cx: &mut Context, reason: CloseReason) {
+    /// Makes the client connect no more. The session of an attempt in progress is given `reason`.
+    fn stop(&self, cx: &mut Context, reason: CloseReason) {
         let busy = self.0.busy.take();
-        match self.0.stage.replace(Stage::Stopped) {
-            Stage::Dialling(dial, id) => {
+        match self.0.state.replace(State::Stopped) {
+            State::Dialling(dial, id) => {
                 dial.cancel(cx);
-                Dialling::of(cx).0.borrow_mut().remove(&id);
+                cx.layer::<DiallingClients>().remove(id);
                 let this = self.clone();
                 cx.defer(move |cx| {
-                    this.tell_a_session(cx, reason);
+                    this.report_failed_attempt(cx, reason);
                     drop(busy);
                 });
             }
-            Stage::Connected(sender) => sender.close(),
-            Stage::Waiting(timer) => _ = cx.cancel(timer),
-            Stage::Between | Stage::Stopped => {}
+            State::Connected(sender) => sender.close(),
+            State::BackingOff(timer) => _ = cx.cancel(timer),
+            State::AttemptEnded | State::Stopped => {}
         }
     }
 
+    /// Starts an attempt.
     fn dial(&self, cx: &mut Context) {
-        let (plan, id, this) = (&self.0.plan, ConnectionId::next(), self.clone());
-        let adopted = plan.adopted.as_ref().and_then(|socket| lock(socket).take());
-        let (options, hook) = (plan.options.socket, plan.before_connect.clone());
-        let then = move |cx: &mut Context, outcome| {
-            Dialling::of(cx).0.borrow_mut().remove(&id);
-            this.0.stage.replace(Stage::Between);
-            match this.0.plan.options.check().and(outcome) {
-                Ok((socket, peer)) => this.open(cx, Stream::new(socket), peer),
-                Err(error) => {
-                    this.tell_a_session(cx, CloseReason::ConnectFailed(error));
-                    this.retry(cx, Duration::ZERO);
-                }
+        let builder = &self.0.builder;
+        let id = ConnectionId::next();
+        let this = self.clone();
+        let adopted = builder.adopted.as_ref().and_then(|socket| lock(socket).take());
+        let on_outcome = move |cx: &mut Context, outcome: Result<_, Failure>| {
+            cx.layer::<DiallingClients>().remove(id);
+            this.0.state.replace(State::AttemptEnded);
+            match outcome {
+                Ok((socket, peer)) => this.on_connected(cx, Stream::new(socket), peer),
+                Err(failure) => this.on_failed(cx, failure),
             }
         };
-        let prepare = move |socket: &Socket, address: &Address| {
-            options.apply(socket, address)?;
-            hook.as_ref().map_or(Ok(()), |hook| hook(sys::borrow(socket.system()?), address))
+        let dial = match (builder.check(adopted.as_ref()), adopted) {
+            (Err(error), _) => Dial::refuse(cx, error, on_outcome),
+            (Ok(()), Some(socket)) => Dial::adopt(cx, socket, builder.options.socket, on_outcome),
+            (Ok(()), None) => {
+                Dial::start(cx, builder.target.clone(), self.next_attempt(), on_outcome)
+            }
         };
-        let dial = match adopted {
-            Some(socket) => Dial::adopt(cx, socket, move |it, peer| options.apply(it, peer), then),
-            None => Dial::start(cx, &plan.target, plan.connect_timeout, prepare, then),
-        };
-        self.0.stage.replace(Stage::Dialling(dial, id));
-        Dialling::of(cx).0.borrow_mut().insert(id, self.clone());
+        self.0.state.replace(State::Dialling(dial, id));
+        cx.layer::<DiallingClients>().insert(id, self.clone());
     }
 
-    fn open(&self, cx: &mut Context, stream: Stream, peer: Address) {
-        let Some(_busy) = self.0.busy.borrow().clone() else { return };
-        let (this, opened) = (self.clone(), cx.now());
-        let closed = Some(cx.on_reply(move |cx, _| this.retry(cx, cx.now() - opened)));
-        let owner = Owner::Client(Box::new(Client { session: self.0.session, closed, _busy }));
-        let Options { limits, filters, .. } = &*self.0.plan.options;
+    fn next_attempt(&self) -> DialOptions {
+        DialOptions {
+            timeout: Some(self.0.builder.connect_timeout),
+            options: self.0.builder.options.socket,
+            before_connect: self.0.builder.before_connect.clone(),
+            recent_failures: self.0.recent_failures.borrow().clone(),
+        }
+    }
+
+    fn on_failed(&self, cx: &mut Context, failure: Failure) {
+        if matches!(failure, Failure::Permanent(_)) {
+            self.0.back_off.set(None);
+        }
+        self.report_failed_attempt(cx, CloseReason::ConnectFailed(failure.into()));
+        self.reconnect_or_stop(cx, Duration::ZERO);
+    }
+
+    fn on_connected(&self, cx: &mut Context, stream: Stream, peer: Address) {
+        // A `close` that was given another loop's `Context` could not cancel the attempt.
+        let Some(busy) = self.0.busy.borrow().clone() else { return };
+        let this = self.clone();
+        let address = peer.clone();
+        let opened = cx.now();
+        let session_closed = cx.on_notice(move |cx, ending| {
+            let unknown = Ending { ended_by: EndedBy::ThisSide, ready_since: None };
+            let Ending { ended_by, ready_since } = ending.unwrap_or(unknown);
+            let lasted = ready_since.map_or(Duration::ZERO, |since| cx.now() - since);
+            this.update_recent_failures(address, ended_by, lasted);
+            this.reconnect_or_stop(cx, lasted);
+        });
+        let owner = Owner::client(self.0.session_type, session_closed, busy, opened);
+        let Options { limits, filters, .. } = &*self.0.builder.options;
         let detached =
             Detached::new(stream, peer, Arc::new(*limits), filters.make(), owner, opened);
         let session = self.0.make_session.borrow_mut()();
-        detached.attach(cx, session, |driver| {
-            let sender = Connection(Driver { cx: driver.cx, link: driver.link }).sender();
-            self.0.stage.replace(Stage::Connected(sender));
-            driver.open();
+        detached.open(cx, session, |conn| {
+            self.0.state.replace(State::Connected(conn.sender()));
         });
     }
 
-    fn tell_a_session(&self, cx: &mut Context, reason: CloseReason) {
+    /// Decides from a connection that has ended whether its address is tried last from now on.
+    fn update_recent_failures(&self, address: Address, ended_by: EndedBy, lasted: Duration) {
+        let Some(back_off) = self.0.back_off.get() else { return };
+        if ended_by == EndedBy::Peer && back_off.is_lasting(lasted) {
+            self.0.recent_failures.take();
+        } else {
+            self.0.recent_failures.borrow_mut().add(address);
+        }
+    }
+
+    /// Makes a session for an attempt that has no connection, only to tell it why.
+    fn report_failed_attempt(&self, cx: &mut Context, reason: CloseReason) {
         cx.contain(|cx| {
             let mut session = self.0.make_session.borrow_mut()();
-            // Apart, so that a second panic from the destructor does not abort the process.
-            cx.run_as(self.0.session.name, |cx| cx.contain(|cx| session.closed(cx, reason)));
+            // `on_close` is contained apart from the destructor, so that a panic in each does not abort
+            // the process.
+            cx.run_as(self.0.session_type.name, |cx| cx.contain(|cx| session.on_close(cx, reason)));
         });
     }
 
-    /// `lasted` is how long the connection that has just ended was open.
-    fn retry(&self, cx: &mut Context, lasted: Duration) {
-        let was_stopped = matches!(self.0.stage.replace(Stage::Stopped), Stage::Stopped);
-        let wanted = self.0.back_off.get().filter(|_| !was_stopped && !cx.handle().is_closed());
-        let Some(mut back_off) = wanted else { return drop(self.0.busy.take()) };
-        let (this, delay) = (self.clone(), back_off.next(lasted, &mut ambient::random()));
-        self.0.back_off.set(Some(back_off));
-        self.0.stage.replace(Stage::Waiting(cx.run_after(delay, move |cx| this.dial(cx))));
+    /// `lasted` is how long the connection that has just ended was open after its handshakes.
+    fn reconnect_or_stop(&self, cx: &mut Context, lasted: Duration) {
+        let was_stopped = matches!(self.0.state.replace(State::Stopped), State::Stopped);
+        match self.0.back_off.get() {
+            Some(mut back_off) if !was_stopped && !cx.handle().is_closed() => {
+                let delay = back_off.next(lasted, &mut platform::random());
+                self.0.back_off.set(Some(back_off));
+                let this = self.clone();
+                let timer = cx.run_after(delay, move |cx| this.dial(cx));
+                self.0.state.replace(State::BackingOff(timer));
+            }
+            _ => drop(self.0.busy.take()),
+        }
     }
 }
 
-/// A loop's clients that are in mid-attempt, whose sessions must hear of a shutdown.
+/// A loop's clients that are in mid-attempt, whose sessions must hear of the loop's end.
 #[derive(Default)]
-struct Dialling(RefCell<BTreeMap<ConnectionId, TcpClient>>);
+struct DiallingClients(RefCell<BTreeMap<ConnectionId, TcpClient>>);
 
-impl Dialling {
-    fn of(cx: &mut Context) -> Rc<Dialling> {
-        cx.storage().get().unwrap_or_else(|| {
-            cx.on_end(|cx| {
-                for client in Dialling::of(cx).0.take().into_values() {
-                    client.stop_for(cx, CloseReason::Shutdown);
-                }
-            });
-            cx.storage().get_or_insert_with(Dialling::default)
-        })
+impl DiallingClients {
+    fn insert(&self, id: ConnectionId, client: TcpClient) {
+        self.0.borrow_mut().insert(id, client);
+    }
+
+    fn remove(&self, id: ConnectionId) {
+        self.0.borrow_mut().remove(&id);
+    }
+
+    fn stop_all(&self, cx: &mut Context) {
+        for client in self.0.take().into_values() {
+            client.stop(cx, CloseReason::Shutdown);
+        }
+    }
+}
+
+impl LayerState for DiallingClients {
+    fn new(_: &mut Context, _: &Weak<DiallingClients>) -> DiallingClients {
+        DiallingClients::default()
+    }
+
+    fn on_shutdown(self: Rc<Self>, cx: &mut Context) {
+        self.stop_all(cx);
+    }
+
+    fn on_abandon(self: Rc<Self>, cx: &mut Context) {
+        self.stop_all(cx);
     }
 }
 
 impl fmt::Debug for TcpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TcpClient").field("target", &self.0.plan.target).finish_non_exhaustive()
+        f.debug_struct("TcpClient").field("target", &self.0.builder.target).finish_non_exhaustive()
     }
 }

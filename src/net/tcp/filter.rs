@@ -91,7 +91,7 @@ pub trait Filter: Any + Send {
     /// Called when the session will send no more. Appends the protocol's end marker to `wire`, if
     /// it has one.
     ///
-    /// This is not called if the connection is aborted, fails or times out.
+    /// This is not called if the connection is aborted, fails, times out or passes a limit.
     ///
     /// # Errors
     ///
@@ -132,8 +132,8 @@ pub trait Filter: Any + Send {
         Ok(None)
     }
 
-    /// How many of the peer's bytes the filter holds in buffers of its own. They count against the
-    /// input limit and the server's memory budget.
+    /// How many of the peer's bytes the filter holds in buffers of its own, with any room that it has
+    /// reserved for more. They count against the input limit and the server's memory budget.
     fn held_input(&self) -> usize {
         0
     }
@@ -156,6 +156,6 @@ pub struct Decoded {
     /// this filter's `encode`.
     pub reply: Vec<u8>,
     /// Set this when the peer has said that it will send no more. The session gets `on_eof` after
-    /// `data`, and `decode` is not called again.
+    /// `data`, and `decode` is not called again. The peer may then leave without an error.
     pub is_last: bool,
 }

@@ -51,6 +51,7 @@ use bytes::Bytes;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Framing {
+    /// `None` for lines.
     prefix: Option<Prefix>,
     limit: usize,
 }
@@ -83,9 +84,11 @@ pub enum Prefix {
 /// What is at the front of the input.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Found {
-    /// Where it is, and where the next begins.
+    /// A whole message: where its body is, and where the next message begins.
     Message(Range<usize>, usize),
+    /// The beginning of a message, or nothing.
     Part,
+    /// A message that is over the limit, whole or not.
     TooLong,
 }
 
@@ -112,7 +115,7 @@ impl Framing {
     pub fn encode(&self, message: &[u8]) -> io::Result<Bytes> {
         let refuse = |why| Err(io::Error::new(ErrorKind::InvalidInput, why));
         let len = if self.prefix.is_some() { message.len() } else { line_len(message) };
-        let limit = self.prefix.map_or(self.limit, |it| self.limit.min(it.longest()));
+        let limit = self.prefix.map_or(self.limit, |prefix| self.limit.min(prefix.longest()));
         if len > limit {
             return refuse(format!("a message of {len} bytes is over the limit of {limit}"));
         }
@@ -134,32 +137,53 @@ impl Framing {
         self.limit.saturating_add(self.prefix.map_or(1, Prefix::width))
     }
 
-    /// The first `searched` bytes were found to be a `Part` before.
+    /// Looks for a message at the front of `input`. An earlier call found the first `searched` bytes to be
+    /// only a `Part`.
     #[inline]
     pub(super) fn find(&self, input: &[u8], searched: usize) -> Found {
-        let Some(prefix) = self.prefix else {
-            let window = &input[..input.len().min(self.limit.saturating_add(2))];
-            let unseen = window.get(searched..).unwrap_or_default();
-            let end = memchr::memchr(b'\n', unseen).map(|at| searched + at);
-            return match (line_len(&window[..end.unwrap_or(window.len())]), end) {
-                (len, _) if len > self.limit => Found::TooLong,
-                (len, Some(end)) => Found::Message(0..len, end + 1),
-                (_, None) => Found::Part,
-            };
-        };
-        let Some((length, rest)) = input.split_at_checked(prefix.width()) else {
+        match self.prefix {
+            Some(prefix) => self.find_prefixed(prefix, input),
+            None => self.find_line(input, searched),
+        }
+    }
+
+    #[inline]
+    fn find_line(&self, input: &[u8], searched: usize) -> Found {
+        // A line within the limit ends here at the latest, even with `\r\n`.
+        let window = &input[..input.len().min(self.limit.saturating_add(2))];
+        let unseen = window.get(searched..).unwrap_or_default();
+        let line_feed = memchr::memchr(b'\n', unseen).map(|at| searched + at);
+        let len = line_len(&window[..line_feed.unwrap_or(window.len())]);
+        match line_feed {
+            _ if len > self.limit => Found::TooLong,
+            Some(line_feed) => Found::Message(0..len, line_feed + 1),
+            None => Found::Part,
+        }
+    }
+
+    #[inline]
+    fn find_prefixed(&self, prefix: Prefix, input: &[u8]) -> Found {
+        let Some((header, rest)) = input.split_at_checked(prefix.width()) else {
             return Found::Part;
         };
-        let add = |sum: usize, &byte: &u8| sum << 8 | usize::from(byte);
-        let digits = length.iter();
-        match if prefix.is_big_endian() { digits.fold(0, add) } else { digits.rfold(0, add) } {
-            len if len > self.limit => Found::TooLong,
-            len if len > rest.len() => Found::Part,
-            len => Found::Message(length.len()..length.len() + len, length.len() + len),
+        let append = |len: usize, &byte: &u8| len << 8 | usize::from(byte);
+        let len = if prefix.is_big_endian() {
+            header.iter().fold(0, append)
+        } else {
+            header.iter().rfold(0, append)
+        };
+        if len > self.limit {
+            Found::TooLong
+        } else if len > rest.len() {
+            Found::Part
+        } else {
+            let end = header.len() + len;
+            Found::Message(header.len()..end, end)
         }
     }
 }
 
+/// The length of `line`, which has lost its `\n`, without any `\r` at its end.
 fn line_len(line: &[u8]) -> usize {
     line.strip_suffix(b"\r").unwrap_or(line).len()
 }

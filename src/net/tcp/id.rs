@@ -6,11 +6,11 @@ use std::sync::atomic::AtomicU64;
 ///
 /// Keep one to reach the connection from other callbacks on its loop, through [`with`](Self::with).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConnectionId(u64);
+pub struct ConnectionId(pub(super) u64);
 
 impl ConnectionId {
     pub(super) fn next() -> ConnectionId {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        ConnectionId(crate::ambient::next_id(&NEXT))
+        ConnectionId(crate::platform::next_id(&NEXT))
     }
 }

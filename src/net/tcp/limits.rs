@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::framing::Framing;
 
+/// The options that a connection's machine applies. Each is described at its setter, in `options`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub(super) idle_timeout: Duration,
@@ -19,12 +20,13 @@ pub(super) struct Limits {
 
 impl Limits {
     /// The most input that a session may leave unused, or that may wait for the rest of its message.
+    #[inline]
     pub(super) fn most_input(&self) -> usize {
-        self.framing.map_or(self.input_limit, |it| it.longest_part())
+        self.framing.map_or(self.input_limit, |framing| framing.longest_part())
     }
 }
 
-/// `None` for one that is further off than an `Instant` can hold.
+/// The end of a grace period, or `None` if that is further off than an `Instant` can hold.
 pub(super) type Deadline = Option<Instant>;
 
 /// Which of a connection's timeouts has passed, for [`Session::on_timeout`](super::Session::on_timeout).
@@ -41,6 +43,9 @@ pub enum TimeoutKind {
     /// the peer's last bytes unread. Closing loses those bytes. To get them, return `Wait` and
     /// resume reading.
     PausedAfterReset,
+    /// The connection is waiting to [close](super::Connection::close_when_done), and for 30 s the
+    /// session's work has neither finished nor sent anything.
+    Work,
 }
 
 /// What a session wants done about a timeout.

@@ -2,28 +2,23 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::filter::Filter;
 use super::limits::Limits;
-use crate::hook::Hook;
-use crate::net::{Address, explain, open};
-use crate::transport::Socket;
+use crate::net::stream_options::StreamOptions;
+use crate::util::Hook;
 
-/// The longest keep-alive time, and the most probes, that every system takes. These are Linux's.
-const LONGEST_KEEPALIVE: u64 = 32_767;
-const MOST_PROBES: u32 = 127;
-
+/// What a builder gives each of its connections.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Options {
     pub(super) limits: Limits,
-    pub(super) socket: SocketOptions,
+    pub(super) socket: StreamOptions,
     pub(super) filters: MakeFilters,
 }
 
 type MakeFilter = dyn Fn() -> Box<dyn Filter> + Send + Sync;
 
-/// Makes each connection's filters. Its panics are contained, as those of making a session are.
+/// Makes each connection's filters. A panic in making one is contained, as a panic in making a session is.
 #[derive(Clone, Debug, Default)]
 pub(super) struct MakeFilters(Option<Arc<[Hook<MakeFilter>]>>);
 
@@ -42,66 +37,18 @@ impl MakeFilters {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct SocketOptions {
-    pub(super) nodelay: bool,
-    pub(super) keepalive: Option<Duration>,
-    pub(super) probes: Option<(Duration, u32)>,
-    pub(super) send_buffer: Option<usize>,
-    pub(super) recv_buffer: Option<usize>,
-}
-
-impl Default for SocketOptions {
-    fn default() -> SocketOptions {
-        SocketOptions {
-            nodelay: true,
-            keepalive: None,
-            probes: None,
-            send_buffer: None,
-            recv_buffer: None,
-        }
-    }
-}
-
 impl Options {
+    /// Refuses options that contradict each other.
     pub(super) fn check(&self) -> io::Result<()> {
         if self.limits.low_water > self.limits.high_water {
             let message = "the low water mark is above the high one";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        Ok(())
+        self.socket.check()
     }
 }
 
-impl SocketOptions {
-    /// `address` is either end's, and says what kind of socket this is.
-    pub(super) fn apply(&self, socket: &Socket, address: &Address) -> io::Result<()> {
-        open::set_buffer_sizes(socket, self.send_buffer, self.recv_buffer)?;
-        if address.as_ip().is_none() {
-            return Ok(());
-        }
-        socket
-            .tune(|it| it.set_tcp_nodelay(self.nodelay))
-            .map_err(|it| explain(it, "set `nodelay`"))?;
-        if let Some(idle) = self.keepalive {
-            socket
-                .set_keepalive(whole_seconds(idle))
-                .map_err(|it| explain(it, "set `keepalive`"))?;
-        }
-        let Some((interval, count)) = self.probes else { return Ok(()) };
-        let (idle, count) = (self.keepalive.map(whole_seconds), count.clamp(1, MOST_PROBES));
-        socket
-            .set_keepalive_probes(idle, whole_seconds(interval), count)
-            .map_err(|it| explain(it, "set `keepalive_probes`"))
-    }
-}
-
-fn whole_seconds(time: Duration) -> Duration {
-    let rounded = time.as_secs().saturating_add((time.subsec_nanos() > 0).into());
-    Duration::from_secs(rounded.clamp(1, LONGEST_KEEPALIVE))
-}
-
-/// The same setters, for each builder with an `options` field.
+/// Defines the setters that the server's and the client's builders share, for a type with an `options` field.
 macro_rules! option_setters {
     () => {
         /// Closes a connection on which no byte goes either way for this long. The default is
@@ -131,7 +78,8 @@ macro_rules! option_setters {
         ///
         /// `low` must not be above `high`, or serving or connecting fails with `InvalidInput`.
         pub fn water_marks(mut self, low: usize, high: usize) -> Self {
-            (self.options.limits.low_water, self.options.limits.high_water) = (low, high);
+            self.options.limits.low_water = low;
+            self.options.limits.high_water = high;
             self
         }
 
@@ -169,40 +117,51 @@ macro_rules! option_setters {
         }
 
         /// Closes a connection whose filters have not finished their handshakes in this long. The
-        /// default is 10 s.
+        /// default is 10 s. A stall of this loop, or a wait for a thread, does not use it up.
         pub fn handshake_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.limits.handshake_timeout = timeout;
             self
         }
 
-        /// Sets `TCP_NODELAY`, which is on by default.
+        /// Sets `TCP_NODELAY`, which is on by default. A Unix socket refuses `false`.
         pub fn nodelay(mut self, nodelay: bool) -> Self {
-            self.options.socket.nodelay = nodelay;
+            self.options.socket.nodelay = Some(nodelay);
             self
         }
 
-        /// Turns TCP keep-alive on: the system probes a connection that has been idle for this
-        /// long. The time is rounded up to whole seconds, from 1 to 32,767.
+        /// Sets how long a connection is idle before TCP keep-alive probes the peer. The default is
+        /// 2 minutes, so with the default [probes](Self::keepalive_probes), the connection to a
+        /// peer that has vanished closes within five. An adopted socket that already has keep-alive
+        /// on keeps its own settings, unless you set either option.
+        ///
+        /// `Duration::MAX` turns keep-alive off. Any other time is rounded up to whole seconds,
+        /// from 1 to 32,767, and a Unix socket refuses it.
         pub fn keepalive(mut self, idle: std::time::Duration) -> Self {
-            self.options.socket.keepalive = Some(idle);
+            self.options.socket.keepalive =
+                Some(crate::net::stream_options::Keepalive::after(idle));
             self
         }
 
-        /// Turns TCP keep-alive on, and makes the system give up after `count` unanswered probes,
-        /// sent `interval` apart. The interval is rounded as for [`keepalive`](Self::keepalive),
-        /// and the count is clamped to between 1 and 127.
+        /// Makes TCP keep-alive give up after `count` unanswered probes, sent `interval` apart. The
+        /// default is 8 probes, 15 s apart. The interval is rounded as for
+        /// [`keepalive`](Self::keepalive), and the count is clamped to between 1 and 127.
+        ///
+        /// It is refused if keep-alive is off, and by a Unix socket.
         pub fn keepalive_probes(mut self, interval: std::time::Duration, count: u32) -> Self {
-            self.options.socket.probes = Some((interval, count));
+            self.options.socket.probes =
+                Some(crate::net::stream_options::Probes::new(interval, count));
             self
         }
 
-        /// Sets `SO_SNDBUF`, in place of the system's own tuning.
+        /// Sets `SO_SNDBUF`, in place of the system's own tuning. The system may allow less: on
+        /// Linux, up to `net.core.wmem_max`.
         pub fn send_buffer_size(mut self, bytes: usize) -> Self {
             self.options.socket.send_buffer = Some(bytes);
             self
         }
 
-        /// Sets `SO_RCVBUF`, in place of the system's own tuning.
+        /// Sets `SO_RCVBUF`, in place of the system's own tuning. The system may allow less: on
+        /// Linux, up to `net.core.rmem_max`.
         pub fn recv_buffer_size(mut self, bytes: usize) -> Self {
             self.options.socket.recv_buffer = Some(bytes);
             self

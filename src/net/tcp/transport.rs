@@ -3,9 +3,14 @@
 use std::io::{self, IoSlice};
 
 use crate::net::Address;
-use crate::transport::Socket;
+use crate::platform::Socket;
+use crate::sys::stream::PIECE;
+use crate::sys::{acks, unsent};
 
-/// It never blocks.
+/// The bound on a socket's unsent bytes. The system transmits this much in a few tens of microseconds.
+const MOST_UNSENT: u32 = PIECE as u32;
+
+/// A connected socket that never blocks.
 pub(super) struct Stream {
     pub(super) socket: Socket,
 }
@@ -29,7 +34,44 @@ impl Stream {
         self.socket.send_piece(buffers)
     }
 
-    /// A failure is given as the error that broke the connection, if there is one.
+    /// Reads as a one-byte read would, but leaves the byte there.
+    pub(super) fn peek(&self) -> io::Result<usize> {
+        self.socket.peek_byte()
+    }
+
+    /// The bytes that the peer has yet to acknowledge, or zero if the system cannot say.
+    pub(super) fn unacknowledged(&self) -> usize {
+        self.socket.unacknowledged().unwrap_or(0)
+    }
+
+    /// Empties the error queue, which would otherwise keep the socket ready for ever.
+    pub(super) fn discard_errors(&self) {
+        self.socket.discard_errors();
+    }
+
+    /// Keeps few bytes waiting in the socket. Returns `false` if that is not ours to decide, or the
+    /// socket cannot do it.
+    pub(super) fn bound_unsent(&self) -> bool {
+        match self.socket.system() {
+            Ok(socket) => unsent::bound(socket, MOST_UNSENT).unwrap_or(false),
+            Err(_) => false,
+        }
+    }
+
+    /// Undoes `bound_unsent`. If that fails, the socket is beyond use already.
+    pub(super) fn unbound_unsent(&self) {
+        if let Ok(socket) = self.socket.system() {
+            _ = unsent::unbound(socket, MOST_UNSENT);
+        }
+    }
+
+    /// Sends a delayed acknowledgement now. If the socket cannot do that, the acknowledgement only comes later.
+    pub(super) fn acknowledge_now(&self) {
+        _ = self.socket.tune(acks::send_now);
+    }
+
+    /// Tells the peer that no more will come. A failure is given as the error that broke the connection, if
+    /// there is one.
     pub(super) fn end_writing(&self) -> io::Result<()> {
         self.socket.end_writing().map_err(|error| self.take_error().unwrap_or(error))
     }
@@ -38,13 +80,15 @@ impl Stream {
         self.socket.take_error().unwrap_or_else(Some)
     }
 
-    pub(super) fn has_input(&self) -> bool {
-        self.socket.peek_byte().is_ok_and(|len| len > 0)
+    /// The size of the system's receive buffer, or zero if that is unknown.
+    pub(super) fn receive_capacity(&self) -> usize {
+        self.socket.recv_buffer_size().unwrap_or_default()
     }
 
-    /// If this fails, the socket is beyond use already.
+    /// Makes closing the socket reset the peer. If that fails, the socket is beyond use already.
     pub(super) fn reset_when_dropped(&self) {
         _ = self.socket.reset_when_dropped();
+        self.socket.reset_despite_children();
     }
 
     pub(super) fn local_addr(&self) -> io::Result<Address> {

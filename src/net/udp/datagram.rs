@@ -1,8 +1,10 @@
-//! A datagram, and the way that it goes.
+//! The public descriptions of a datagram: one that arrived, where one goes, and what became of one.
 
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::time::Instant;
+
+use bytes::Bytes;
 
 /// A datagram that has arrived.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +69,21 @@ pub struct TooLarge {
     pub size: usize,
 }
 
+/// A datagram that has left, from [`UdpSocket::on_sent`](super::UdpSocket::on_sent).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The payload.
+    pub data: Bytes,
+    /// Where it went.
+    pub route: Route,
+    /// When the kernel gave it to the network device, after any wait in the device's queueing
+    /// discipline. Changes to the wall clock do not affect it.
+    ///
+    /// Datagrams that went as one segmented message (GSO) share one time.
+    pub left: Instant,
+}
+
 impl Route {
     /// The same route, for datagrams that are to carry this mark.
     ///
@@ -91,8 +108,9 @@ impl From<SocketAddr> for Route {
 }
 
 impl Ecn {
+    /// The mark in the low two bits of an IP header's traffic class.
     #[inline]
-    pub(super) fn of(traffic_class: u8) -> Ecn {
+    pub(super) fn from_traffic_class(traffic_class: u8) -> Ecn {
         [Ecn::NotEct, Ecn::Ect1, Ecn::Ect0, Ecn::Ce][usize::from(traffic_class & 0b11)]
     }
 }

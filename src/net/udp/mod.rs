@@ -1,25 +1,15 @@
 //! UDP: a socket on one loop, and a server with a session for each peer.
+//!
+//! The server is built on the socket, and has one on each of its loops.
 
-mod arrival;
-mod builder;
+pub(crate) mod congestion;
 mod datagram;
-mod directory;
-mod key;
-mod line;
-mod multicast;
-mod peer;
-mod port;
-mod receiver;
-mod send_queue;
+pub(crate) mod default_options;
 mod server;
-mod shard;
 mod socket;
 mod stats;
 
-pub use builder::UdpSocketBuilder;
-pub use datagram::{Datagram, Ecn, Route, TooLarge};
-pub use key::SessionKey;
-pub use peer::{Peer, PeerId, UdpSession};
-pub use server::{UdpServer, UdpServerBuilder};
-pub use socket::UdpSocket;
+pub use datagram::{Datagram, Ecn, Route, Sent, TooLarge};
+pub use server::{Peer, PeerId, SessionKey, UdpServer, UdpServerBuilder, UdpSession};
+pub use socket::{UdpSocket, UdpSocketBuilder};
 pub use stats::UdpStats;

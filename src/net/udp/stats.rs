@@ -4,8 +4,8 @@ use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::lock;
 use crate::net::{CloseReason, Closes};
+use crate::util::lock;
 
 /// Counts of datagrams, for a [`UdpSocket`](super::UdpSocket) or a whole
 /// [`UdpServer`](super::UdpServer).
@@ -14,7 +14,7 @@ use crate::net::{CloseReason, Closes};
 pub struct UdpStats {
     /// Handed to the system.
     pub sent: u64,
-    /// Not sent, because the send queue was full or the socket closed first.
+    /// Not sent, because the send queue was full or the socket or its loop closed first.
     pub send_dropped: u64,
     /// Not sent, because the system refused them.
     pub send_failed: u64,
@@ -25,8 +25,8 @@ pub struct UdpStats {
     /// Received by a server and not delivered: it had no key or was not admitted, the server was
     /// at its session limit, or the session's loop was too far behind.
     pub refused: u64,
-    /// Dropped by the system before they could be received. Only Linux says, and only while the
-    /// socket is open. It counts datagrams that it had merged as one.
+    /// Dropped by the system before they could be received. Only Linux says. It counts
+    /// datagrams that it had merged as one.
     pub overflowed: Option<u64>,
     /// The kind of the latest error from sending or receiving.
     pub last_error: Option<io::ErrorKind>,
@@ -40,12 +40,16 @@ pub struct UdpStats {
     pub bytes_sent: u64,
     /// The total size of the datagrams taken from the system.
     pub bytes_received: u64,
-    /// The bytes left in the send queue after the latest flush.
+    /// Sent, but not reported to [`on_sent`](super::UdpSocket::on_sent), because no timestamp came.
+    pub stamps_missed: u64,
+    /// The bytes left in the send queue after the latest flush, and those that
+    /// [wait for their times](super::UdpSocket::send_at).
     pub queued_bytes: usize,
     /// Why a server's sessions have closed.
     pub closes: Closes,
 }
 
+/// The live counts behind [`UdpStats`]. All of a server's sockets share one, and any thread may read it.
 #[derive(Debug, Default)]
 pub(super) struct Counters {
     pub(super) sent: Counter,
@@ -58,6 +62,7 @@ pub(super) struct Counters {
     pub(super) control_truncated: Counter,
     pub(super) bytes_sent: Counter,
     pub(super) bytes_received: Counter,
+    pub(super) stamps_missed: Counter,
     pub(super) queued_bytes: Counter,
     closes: Mutex<Closes>,
     last_error: Mutex<Option<io::ErrorKind>>,
@@ -67,17 +72,27 @@ pub(super) struct Counters {
 pub(super) struct Counter(AtomicU64);
 
 impl Counter {
-    /// It wraps, so a gauge can be lowered with this too.
     #[inline]
     pub(super) fn add(&self, count: usize) {
         if count > 0 {
             self.0.fetch_add(count as u64, Relaxed);
         }
     }
+
+    /// For a gauge that several sockets add up to: changes one socket's part from `old` to `new`.
+    #[inline]
+    pub(super) fn replace_part(&self, old: usize, new: usize) {
+        // The addition wraps, so it can lower the gauge too.
+        self.add(new.wrapping_sub(old));
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
 }
 
 impl Counters {
-    pub(super) fn note(&self, error: &io::Error) {
+    pub(super) fn note_error(&self, error: &io::Error) {
         tracing::debug!(%error, "a UDP call failed");
         *lock(&self.last_error) = Some(error.kind());
     }
@@ -86,20 +101,22 @@ impl Counters {
         lock(&self.closes).add(reason);
     }
 
+    /// `overflowed` is passed in because the system keeps that count.
     pub(super) fn snapshot(&self, overflowed: Option<u64>) -> UdpStats {
         UdpStats {
-            sent: self.sent.0.load(Relaxed),
-            send_dropped: self.send_dropped.0.load(Relaxed),
-            send_failed: self.send_failed.0.load(Relaxed),
-            received: self.received.0.load(Relaxed),
-            truncated: self.truncated.0.load(Relaxed),
-            refused: self.refused.0.load(Relaxed),
-            segmenting_refused: self.segmenting_refused.0.load(Relaxed),
-            control_truncated: self.control_truncated.0.load(Relaxed),
+            sent: self.sent.get(),
+            send_dropped: self.send_dropped.get(),
+            send_failed: self.send_failed.get(),
+            received: self.received.get(),
+            truncated: self.truncated.get(),
+            refused: self.refused.get(),
+            segmenting_refused: self.segmenting_refused.get(),
+            control_truncated: self.control_truncated.get(),
             overflowed,
-            bytes_sent: self.bytes_sent.0.load(Relaxed),
-            bytes_received: self.bytes_received.0.load(Relaxed),
-            queued_bytes: self.queued_bytes.0.load(Relaxed) as usize,
+            bytes_sent: self.bytes_sent.get(),
+            bytes_received: self.bytes_received.get(),
+            stamps_missed: self.stamps_missed.get(),
+            queued_bytes: self.queued_bytes.get() as usize,
             closes: *lock(&self.closes),
             last_error: *lock(&self.last_error),
         }

@@ -1,19 +1,35 @@
-//! Sockets, where systems differ.
+//! Stream sockets and listeners, and the calls that all sockets share, where systems differ.
 
-pub(super) mod control;
-pub(crate) mod datagram;
-pub(super) mod inbox;
-#[cfg_attr(unix, path = "unix.rs")]
-#[cfg_attr(windows, path = "windows.rs")]
-pub(super) mod os;
+pub(crate) mod acks;
+pub(crate) mod forked;
 pub(crate) mod stream;
 #[cfg(any(feature = "hyper", feature = "tokio"))]
-pub(super) mod unfilled;
+mod unfilled;
+#[cfg(unix)]
+mod unix;
+pub(crate) mod unsent;
+#[cfg(windows)]
+mod windows;
+
+use std::ffi::c_int;
+
+#[cfg(windows)]
+pub(super) use os::ioctl;
+pub(super) use os::set_option;
+#[cfg(any(feature = "hyper", feature = "tokio"))]
+pub(crate) use unfilled::Unfilled;
+#[cfg(unix)]
+use unix as os;
+#[cfg(windows)]
+use windows as os;
+
+/// The level and the name of a socket option.
+pub(super) type OptionName = (c_int, c_int);
 
 /// Lets an IPv6 socket take IPv4 traffic, as it does on Linux unless the host is set otherwise.
 pub(crate) fn allow_ipv4_too(socket: &socket2::Socket) {
     if cfg!(not(target_os = "linux")) {
-        // OpenBSD has no such sockets.
+        // This fails on OpenBSD, which has no dual-stack sockets.
         _ = socket.set_only_v6(false);
     }
 }

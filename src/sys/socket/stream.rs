@@ -1,4 +1,4 @@
-//! Stream sockets.
+//! Sending, receiving, connecting and accepting on stream sockets.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::mem::MaybeUninit;
@@ -8,11 +8,10 @@ use socket2::{SockAddr, Socket};
 
 use super::os;
 pub(crate) use super::os::{
-    FileIdentity, allow_rebinding, identity_of, read_at, receive, unacknowledged,
+    FileIdentity, allow_rebinding, identity_of, is_family_unsupported, listen, read_at, receive,
+    unacknowledged,
 };
 
-/// Whether an accepted TCP socket starts with the options of its listener.
-pub(crate) const INHERITS_OPTIONS: bool = cfg!(target_os = "linux");
 /// What the end of a stream counts for in [`unacknowledged`].
 pub(crate) const END_OF_STREAM: usize = cfg!(target_os = "linux") as usize;
 
@@ -25,25 +24,31 @@ pub(crate) const PIECE: usize = 64 << 10;
 
 /// The most bytes in one send. Windows takes any amount, past its buffer's size, which would hide a
 /// slow peer.
-const MAX_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
+const MAX_SEND_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
 
 #[inline]
 pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
-    socket.send_with_flags(bytes.get(..MAX_BYTES).unwrap_or(bytes), os::SEND_FLAGS)
+    socket.send_with_flags(bytes.get(..MAX_SEND_BYTES).unwrap_or(bytes), os::SEND_FLAGS)
 }
 
-/// Sends as many of the first buffers as make about a [`PIECE`].
+/// Sends the start of `buffers`: at most a [`PIECE`], from at most [`MAX_BUFFERS`] of them.
 pub(crate) fn send_piece(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-    let buffers = &buffers[buffers.iter().take_while(|it| it.is_empty()).count()..];
-    let left = |room: &mut usize, it: &IoSlice<'_>| room.checked_sub(it.len()).map(|it| *room = it);
-    let fit = buffers.iter().take(MAX_BUFFERS).scan(PIECE, left).count();
-    let Some(large) = buffers.get(fit).filter(|_| fit < MAX_BUFFERS) else {
-        return socket.send_vectored_with_flags(&buffers[..fit], os::SEND_FLAGS);
-    };
-    // A header should not leave without the start of its body.
-    let mut cut = buffers[..fit].to_vec();
-    cut.push(IoSlice::new(&large[..PIECE - cut.iter().map(|it| it.len()).sum::<usize>()]));
-    socket.send_vectored_with_flags(&cut, os::SEND_FLAGS)
+    let leading_empty = buffers.iter().take_while(|buffer| buffer.is_empty()).count();
+    let buffers = &buffers[leading_empty..];
+    let buffers = &buffers[..buffers.len().min(MAX_BUFFERS)];
+
+    let mut room = PIECE;
+    for (index, buffer) in buffers.iter().enumerate() {
+        if buffer.len() > room {
+            // Part of this buffer goes too, so that a header does not leave without the start of
+            // its body.
+            let mut piece = buffers[..index].to_vec();
+            piece.push(IoSlice::new(&buffer[..room]));
+            return socket.send_vectored_with_flags(&piece, os::SEND_FLAGS);
+        }
+        room -= buffer.len();
+    }
+    socket.send_vectored_with_flags(buffers, os::SEND_FLAGS)
 }
 
 /// Reads as a one-byte read would, but leaves the byte there.
@@ -51,28 +56,53 @@ pub(crate) fn peek(socket: &Socket) -> io::Result<usize> {
     socket.peek(&mut [MaybeUninit::uninit()])
 }
 
-/// `idle` is given again, because Windows sets it and the interval in one call.
+/// Turns keep-alive on, with all its settings.
 #[cfg(not(target_os = "openbsd"))]
 pub(crate) fn set_keepalive_probes(
     socket: &Socket,
-    idle: Option<Duration>,
+    idle: Duration,
     interval: Duration,
     count: u32,
 ) -> io::Result<()> {
-    let probes = socket2::TcpKeepalive::new().with_interval(interval).with_retries(count);
-    let usual = cfg!(windows).then_some(Duration::from_secs(7_200));
-    socket
-        .set_tcp_keepalive(&idle.or(usual).into_iter().fold(probes, |it, idle| it.with_time(idle)))
+    let keepalive = socket2::TcpKeepalive::new().with_time(idle);
+    socket.set_tcp_keepalive(&keepalive.with_interval(interval).with_retries(count))
 }
 
 #[cfg(target_os = "openbsd")]
-pub(crate) fn set_keepalive_probes(
-    _: &Socket,
-    _: Option<Duration>,
-    _: Duration,
-    _: u32,
-) -> io::Result<()> {
+pub(crate) fn set_keepalive_probes(_: &Socket, _: Duration, _: Duration, _: u32) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
+}
+
+/// Whether an accepted socket has its listener's `TCP_NODELAY` and keep-alive.
+#[cfg(target_os = "linux")]
+pub(crate) fn has_inherited_tcp_options(listener: &Socket, accepted: &Socket) -> bool {
+    let switches = |socket: &Socket| (socket.tcp_nodelay().ok(), socket.keepalive().ok());
+    let probes = |socket: &Socket| {
+        let idle = socket.tcp_keepalive_time().ok();
+        let interval = socket.tcp_keepalive_interval().ok();
+        (idle, interval, socket.tcp_keepalive_retries().ok())
+    };
+    switches(listener) == switches(accepted) && probes(listener) == probes(accepted)
+}
+
+/// Other systems pass on only some options, and Windows cannot read them all back.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn has_inherited_tcp_options(_listener: &Socket, _accepted: &Socket) -> bool {
+    false
+}
+
+/// Gives an accepted socket its listener's keep-alive, which is on.
+#[cfg(target_os = "linux")]
+pub(crate) fn copy_keepalive(listener: &Socket, accepted: &Socket) -> io::Result<()> {
+    let idle = listener.tcp_keepalive_time()?;
+    let interval = listener.tcp_keepalive_interval()?;
+    set_keepalive_probes(accepted, idle, interval, listener.tcp_keepalive_retries()?)
+}
+
+/// Not every other system can read the times back, so an accepted socket keeps what it has inherited.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn copy_keepalive(_listener: &Socket, _accepted: &Socket) -> io::Result<()> {
+    Ok(())
 }
 
 /// How many times in a row an accept that fails like this is worth trying again at once.
@@ -93,19 +123,24 @@ pub(crate) fn accept_retries(error: &io::Error) -> u32 {
     }
 }
 
-/// Accepts a non-blocking socket.
+/// Accepts a connection, as a non-blocking socket.
+#[cfg(all(target_os = "linux", not(punctual_portable)))]
 pub(crate) fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
-    #[cfg(all(target_os = "linux", not(punctual_portable)))]
-    return listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
-    #[cfg(any(not(target_os = "linux"), punctual_portable))]
-    return listener
-        .accept()
-        .and_then(|accepted| accepted.0.set_nonblocking(true).map(|()| accepted));
+    listener.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
 }
 
-/// Starts connecting a non-blocking socket. It becomes writable when the attempt has ended.
+/// Accepts a connection, as a non-blocking socket.
+#[cfg(any(not(target_os = "linux"), punctual_portable))]
+pub(crate) fn accept(listener: &Socket) -> io::Result<(Socket, SockAddr)> {
+    let (socket, peer) = listener.accept()?;
+    socket.set_nonblocking(true)?;
+    Ok((socket, peer))
+}
+
+/// Starts connecting a non-blocking socket. The socket becomes writable when the attempt has ended.
 pub(crate) fn start_connecting(socket: &Socket, address: &SockAddr) -> io::Result<()> {
-    socket
-        .connect(address)
-        .or_else(|error| if os::is_under_way(&error) { Ok(()) } else { Err(error) })
+    match socket.connect(address) {
+        Err(error) if os::is_connect_in_progress(&error) => Ok(()),
+        result => result,
+    }
 }

@@ -4,12 +4,15 @@ use std::io;
 
 use socket2::Socket;
 
+/// A buffer whose free part may be uninitialised.
 pub(crate) trait Unfilled {
+    /// How many more bytes fit.
     fn room(&self) -> usize;
 
     /// Reads up to `most` bytes, which is no more than `room`.
     fn receive(&mut self, socket: &Socket, most: usize) -> io::Result<usize>;
 
+    /// Appends bytes that have been read elsewhere. They must fit.
     #[cfg(feature = "sim")]
     fn put(&mut self, bytes: &[u8]);
 }

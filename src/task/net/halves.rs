@@ -10,11 +10,19 @@ pub struct ReadHalf<S>(Arc<S>);
 
 /// The writing half of a stream, from its `into_split`. Dropping it half-closes the stream.
 #[derive(Debug)]
-pub struct WriteHalf<S>(Arc<S>, fn(&S), Process);
+pub struct WriteHalf<S> {
+    stream: Arc<S>,
+    /// Half-closes the stream. It is stored because `S` has no bound through which `drop` could do that.
+    end_writing: fn(&S),
+    /// The process that split the stream.
+    process: Process,
+}
 
 pub(super) fn split<S>(stream: S, end_writing: fn(&S)) -> (ReadHalf<S>, WriteHalf<S>) {
     let stream = Arc::new(stream);
-    (ReadHalf(Arc::clone(&stream)), WriteHalf(stream, end_writing, Process::current()))
+    let reader = ReadHalf(Arc::clone(&stream));
+    let writer = WriteHalf { stream, end_writing, process: Process::current() };
+    (reader, writer)
 }
 
 impl<S> ReadHalf<S> {
@@ -27,49 +35,15 @@ impl<S> ReadHalf<S> {
 impl<S> WriteHalf<S> {
     /// The whole stream, for its addresses and options.
     pub fn stream(&self) -> &S {
-        &self.0
+        &self.stream
     }
 }
 
 impl<S> Drop for WriteHalf<S> {
     fn drop(&mut self) {
         // A forked child shares the connection with its parent.
-        if self.2.is_current() {
-            self.1(&self.0);
+        if self.process.is_current() {
+            (self.end_writing)(&self.stream);
         }
     }
 }
-
-/// Gives a stream of the form `struct S(Async<T>)` its halves, and all three their traits.
-macro_rules! stream_of {
-    ($stream:ident, $inner:ty) => {
-        impl $stream {
-            /// Splits it into a half for reading and a half for writing, which own it together.
-            pub fn into_split(self) -> (ReadHalf<$stream>, WriteHalf<$stream>) {
-                // A failure means that the peer has gone, which the reader finds out.
-                super::halves::split(self, |it| _ = super::stream::end_writing(&it.0))
-            }
-
-            fn io(&self) -> &Async<crate::transport::Socket<$inner>> {
-                &self.0
-            }
-        }
-
-        impl ReadHalf<$stream> {
-            fn io(&self) -> &Async<crate::transport::Socket<$inner>> {
-                &self.stream().0
-            }
-        }
-
-        impl WriteHalf<$stream> {
-            fn io(&self) -> &Async<crate::transport::Socket<$inner>> {
-                &self.stream().0
-            }
-        }
-
-        super::stream::readers!($stream, &$stream, ReadHalf<$stream>);
-        super::stream::writers!($stream, &$stream, WriteHalf<$stream>);
-    };
-}
-
-pub(super) use stream_of;

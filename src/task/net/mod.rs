@@ -1,15 +1,17 @@
 //! Sockets for futures.
 
+mod closing;
 mod halves;
+mod socket;
 mod stream;
 mod tcp;
+mod traits;
 mod udp;
+mod udp_retry;
 #[cfg(unix)]
 mod unix;
 
 pub use halves::{ReadHalf, WriteHalf};
-#[cfg(feature = "tokio")]
-pub(super) use stream::write_as_futures_io_does;
 pub use tcp::{TcpListener, TcpStream};
 pub use udp::UdpSocket;
 #[cfg(unix)]

@@ -1,15 +1,16 @@
 //! TCP for futures.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{self, SocketAddr, ToSocketAddrs};
+use std::net::{self, SocketAddr};
 
-use super::halves::{ReadHalf, WriteHalf, stream_of};
-use super::stream::{self, adopt, wrap};
-use crate::net::dial::Target;
-use crate::net::open;
-use crate::task::Async;
-use crate::transport::Socket;
+use super::halves::{ReadHalf, WriteHalf};
+use super::socket;
+use super::stream::Stream;
+use super::traits::impl_stream;
+use crate::net::stream_options::{ListenerOptions, StreamOptions};
+use crate::net::{Address, ToAddresses, open};
+use crate::platform::Socket;
+use crate::task::io::Async;
 
 /// A listening TCP socket for futures.
 ///
@@ -46,7 +47,10 @@ use crate::transport::Socket;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct TcpListener(Async<Socket<net::TcpListener>>);
+pub struct TcpListener {
+    io: Async<Socket<net::TcpListener>>,
+    options: ListenerOptions,
+}
 
 /// A TCP connection for futures.
 ///
@@ -54,12 +58,19 @@ pub struct TcpListener(Async<Socket<net::TcpListener>>);
 /// with the `tokio` and `hyper` features, those crates' traits too. Writes are not buffered, so
 /// flushing does nothing. Closing it as a writer ends only the sending direction.
 ///
+/// Keep-alive is on, with a session's [defaults](crate::net::TcpClientBuilder::keepalive), so a read
+/// from a peer that has vanished fails within five minutes. A standard stream or listener that
+/// already has keep-alive on when it is converted keeps its own settings.
+///
 /// It can be sent to another loop at any time, and then depends on that loop alone. For a reader
 /// and a writer in separate tasks, use [`into_split`](Self::into_split).
 ///
-/// Dropping it closes the socket, by the loop's next turn. As with the standard library's stream,
-/// closing with input unread resets the connection, and the peer may then lose the last bytes sent
-/// to it.
+/// Dropping it ends the connection, and discards unread input. If the peer has yet to acknowledge what
+/// was written, the loop keeps the socket until it has, for up to 30 s. If its loop has ended, the drop
+/// itself waits, for up to 5 s.
+///
+/// A stream that was made from a standard one, or has lent it with [`get_ref`](Self::get_ref), may have a
+/// duplicate. Dropping it then leaves the connection and its input to the duplicate, if there is one.
 ///
 /// # Examples
 ///
@@ -82,7 +93,7 @@ pub struct TcpListener(Async<Socket<net::TcpListener>>);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct TcpStream(Async<Socket<net::TcpStream>>);
+pub struct TcpStream(Stream<net::TcpStream>);
 
 impl TcpListener {
     /// Listens on the first of `addresses` that can be bound. A host name is resolved on this
@@ -91,20 +102,25 @@ impl TcpListener {
     /// # Errors
     ///
     /// The system's, such as `AddrInUse`.
-    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<TcpListener> {
-        adopt(open::listener(addresses)?.convert()).map(TcpListener)
+    pub fn bind(addresses: impl ToAddresses) -> io::Result<TcpListener> {
+        TcpListener::from_socket(open::listener(addresses)?)
     }
 
-    /// Waits for a connection, which has `TCP_NODELAY` set.
+    fn from_socket(socket: Socket) -> io::Result<TcpListener> {
+        let options = ListenerOptions::set(&socket, StreamOptions::default())?;
+        Ok(TcpListener { io: socket::adopt(socket.convert())?, options })
+    }
+
+    /// Waits for a connection, which has `TCP_NODELAY` and keep-alive on.
     ///
     /// # Errors
     ///
     /// The system's. Running out of descriptors lasts a while, so sleep before the next try.
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
-        let (socket, peer) = stream::accept(&self.0).await?;
-        // This fails only if the peer has gone, which the first read reports.
-        _ = socket.tune(|it| it.set_tcp_nodelay(true));
-        Ok((TcpStream(wrap(socket.convert())), peer.as_socket().ok_or(ErrorKind::InvalidData)?))
+        let (socket, peer) = socket::accept(&self.io).await?;
+        let peer = peer.as_socket().ok_or(ErrorKind::InvalidData)?;
+        self.options.pass_on(self.io.get_ref(), &socket, &Address::Ip(peer));
+        Ok((TcpStream(Stream::new(socket.convert())), peer))
     }
 
     /// The address that it listens on. If it was bound to port 0, this has the port that the system
@@ -114,7 +130,7 @@ impl TcpListener {
     ///
     /// The system's.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.get_ref().local_ip()
+        self.io.get_ref().local_ip()
     }
 
     /// The standard socket, for its options.
@@ -124,26 +140,32 @@ impl TcpListener {
     /// In a simulation, where there is none.
     #[track_caller]
     pub fn get_ref(&self) -> &net::TcpListener {
-        stream::standard(&self.0)
+        socket::standard(&self.io)
     }
 }
 
 impl TcpStream {
-    /// Connects to `"host:port"` or a `SocketAddr`, and sets `TCP_NODELAY`.
+    /// Connects to a [name or an address](ToAddresses), with `TCP_NODELAY` and keep-alive on.
     ///
-    /// The name is resolved on another thread, and its addresses are tried as
-    /// [`TcpClient::to_addresses`](crate::net::TcpClient::to_addresses) describes. For a time
-    /// limit, wrap this in [`timeout`](crate::task::timeout).
+    /// The name is resolved on other threads, and its addresses are tried, as
+    /// [`TcpClient::to`](crate::net::TcpClient::to) describes. For a time limit, wrap this in
+    /// [`timeout`](crate::task::timeout()).
     ///
     /// # Errors
     ///
-    /// Returns the error from the look-up, or from the last address to fail.
+    /// Returns the most telling of the errors from the look-ups and the addresses.
     ///
     /// # Panics
     ///
     /// If it is not polled by a punctual loop.
-    pub async fn connect(name: impl fmt::Display) -> io::Result<TcpStream> {
-        Ok(TcpStream(wrap(stream::connect(Target::Name(name.to_string())).await?.convert())))
+    pub async fn connect(addresses: impl ToAddresses) -> io::Result<TcpStream> {
+        let target = addresses.to_target();
+        if target.is_unix() {
+            let message = "a Unix socket's address needs a `UnixStream`";
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        let socket = socket::connect(target).await?;
+        Ok(TcpStream(Stream::new(socket.convert())))
     }
 
     /// Waits for input, and copies it as a read would, but leaves it to be read.
@@ -152,7 +174,7 @@ impl TcpStream {
     ///
     /// The system's.
     pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        if buffer.is_empty() { Ok(0) } else { self.0.read_with(|it| it.peek(buffer)).await }
+        self.0.peek(buffer).await
     }
 
     /// The address of this end.
@@ -161,7 +183,7 @@ impl TcpStream {
     ///
     /// The system's.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.get_ref().local_ip()
+        self.0.socket().local_ip()
     }
 
     /// The peer's address.
@@ -170,7 +192,7 @@ impl TcpStream {
     ///
     /// The system's.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        Ok(self.0.get_ref().peer_addr()?.as_socket().ok_or(ErrorKind::InvalidData)?)
+        Ok(self.0.socket().peer_addr()?.as_socket().ok_or(ErrorKind::InvalidData)?)
     }
 
     /// The standard socket, for its options.
@@ -180,7 +202,7 @@ impl TcpStream {
     /// In a simulation, where there is none.
     #[track_caller]
     pub fn get_ref(&self) -> &net::TcpStream {
-        stream::standard(&self.0)
+        self.0.expose()
     }
 }
 
@@ -188,7 +210,7 @@ impl TryFrom<net::TcpListener> for TcpListener {
     type Error = io::Error;
 
     fn try_from(listener: net::TcpListener) -> io::Result<TcpListener> {
-        adopt(Socket::System(listener)).map(TcpListener)
+        TcpListener::from_socket(Socket::adopt(listener))
     }
 }
 
@@ -196,8 +218,10 @@ impl TryFrom<net::TcpStream> for TcpStream {
     type Error = io::Error;
 
     fn try_from(stream: net::TcpStream) -> io::Result<TcpStream> {
-        adopt(Socket::System(stream)).map(TcpStream)
+        let socket = Socket::adopt(stream);
+        StreamOptions::default().for_adopted(&socket).apply_keepalive(&socket)?;
+        Stream::adopt(socket.convert()).map(TcpStream)
     }
 }
 
-stream_of!(TcpStream, net::TcpStream);
+impl_stream!(TcpStream, net::TcpStream);

@@ -1,18 +1,19 @@
 //! UDP for futures.
 
 use std::io;
-use std::net::{self, SocketAddr, ToSocketAddrs};
+use std::net::{self, SocketAddr};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::sync::{Mutex, PoisonError};
+use std::task::{Context, Poll, ready};
 
 use futures_io::{AsyncRead, AsyncWrite};
 
-use super::stream::{adopt, standard};
-use crate::net::open;
-use crate::sys::datagram;
-use crate::task::Async;
-use crate::transport::{Kind, Socket};
+use super::socket::{adopt, standard};
+use super::udp_retry::{Pause, Retries};
+use crate::net::udp::default_options;
+use crate::net::{ToAddresses, open};
+use crate::platform::{BindKind, Socket};
+use crate::task::io::Async;
 
 /// A UDP socket for futures.
 ///
@@ -43,13 +44,12 @@ use crate::transport::{Kind, Socket};
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct UdpSocket(Async<Inner>, Misses);
-
-type Inner = Socket<net::UdpSocket>;
-
-/// Whether the last read, and the last write, would have blocked.
-#[derive(Debug, Default)]
-struct Misses([AtomicBool; 2]);
+pub struct UdpSocket {
+    io: Async<Socket<net::UdpSocket>>,
+    retries: Retries,
+    /// What `poll_write` is waiting for before its next try. The lock only keeps the socket unwind-safe.
+    write_pause: Mutex<Option<Pause>>,
+}
 
 impl UdpSocket {
     /// Binds the first of `addresses` that can be bound. A host name is resolved on this thread,
@@ -58,15 +58,19 @@ impl UdpSocket {
     /// # Errors
     ///
     /// The system's, such as `AddrInUse`.
-    pub fn bind(addresses: impl ToSocketAddrs) -> io::Result<UdpSocket> {
-        UdpSocket::of(open::bind_any(addresses, Kind::Datagram)?.convert())
+    pub fn bind(addresses: impl ToAddresses) -> io::Result<UdpSocket> {
+        UdpSocket::from_socket(open::bind_any(addresses, BindKind::Datagram)?.convert())
     }
 
-    fn of(socket: Inner) -> io::Result<UdpSocket> {
-        socket.tune(datagram::ignore_dead_peers)?;
-        socket.tune(datagram::keep_to_own_groups)?;
-        socket.tune(open::widen_send_buffer)?;
-        Ok(UdpSocket(adopt(socket)?, Misses::default()))
+    fn from_socket(socket: Socket<net::UdpSocket>) -> io::Result<UdpSocket> {
+        if let Ok(socket) = socket.system() {
+            default_options::apply(&socket2::SockRef::from(socket));
+        }
+        Ok(UdpSocket {
+            io: adopt(socket)?,
+            retries: Retries::default(),
+            write_pause: Mutex::default(),
+        })
     }
 
     /// Waits for a datagram. What does not fit in `buffer` is lost.
@@ -75,16 +79,16 @@ impl UdpSocket {
     ///
     /// The system's.
     pub async fn recv_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0.read_with(|socket| self.1.read(socket, buffer)).await
+        self.io.read_with(|socket| socket.receive_from(buffer)).await
     }
 
     /// Sends a datagram, waiting for room if need be.
     ///
     /// # Errors
     ///
-    /// The system's.
+    /// The system's. That is `ENOBUFS` if a network interface has had no room for a second.
     pub async fn send_to(&self, data: &[u8], to: SocketAddr) -> io::Result<usize> {
-        self.0.write_with(|socket| self.1.write(socket, socket.send_to(data, Some(to)))).await
+        self.send_datagram(data, Some(to)).await
     }
 
     /// Sets the peer for [`send`](Self::send), and receives only from that peer from now on. A host
@@ -93,8 +97,8 @@ impl UdpSocket {
     /// # Errors
     ///
     /// The system's.
-    pub fn connect(&self, peer: impl ToSocketAddrs) -> io::Result<()> {
-        self.0.get_ref().connect(peer)
+    pub fn connect(&self, peer: impl ToAddresses) -> io::Result<()> {
+        open::try_each(peer, "connect to", |peer| self.io.get_ref().connect(peer))
     }
 
     /// Like [`recv_from`](Self::recv_from), once connected.
@@ -103,7 +107,8 @@ impl UdpSocket {
     ///
     /// The system's, such as `ConnectionRefused` after a send that found nobody listening.
     pub async fn recv(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(self.recv_from(buffer).await?.0)
+        let (len, _from) = self.recv_from(buffer).await?;
+        Ok(len)
     }
 
     /// Like [`send_to`](Self::send_to), once connected.
@@ -112,7 +117,7 @@ impl UdpSocket {
     ///
     /// The system's.
     pub async fn send(&self, data: &[u8]) -> io::Result<usize> {
-        self.0.write_with(|socket| self.1.write(socket, socket.send_to(data, None))).await
+        self.send_datagram(data, None).await
     }
 
     /// Like [`recv_from`](Self::recv_from), but leaves the datagram to be received.
@@ -121,9 +126,7 @@ impl UdpSocket {
     ///
     /// The system's. On Windows, it is an error if the datagram does not fit.
     pub async fn peek_from(&self, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        self.0
-            .read_with(|socket| Misses::note(&self.1.0[0], socket, socket.peek_from(buffer)))
-            .await
+        self.io.read_with(|socket| socket.peek_from(buffer)).await
     }
 
     /// The address that it is bound to. If it was bound to port 0, this has the port that the
@@ -133,7 +136,7 @@ impl UdpSocket {
     ///
     /// The system's.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.get_ref().local_ip()
+        self.io.get_ref().local_ip()
     }
 
     /// The standard socket, for its options.
@@ -143,26 +146,18 @@ impl UdpSocket {
     /// In a simulation, where there is none.
     #[track_caller]
     pub fn get_ref(&self) -> &net::UdpSocket {
-        standard(&self.0)
-    }
-}
-
-impl Misses {
-    fn read(&self, socket: &Inner, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
-        Misses::note(&self.0[0], socket, socket.receive_from(buffer))
+        standard(&self.io)
     }
 
-    fn write(&self, socket: &Inner, sent: io::Result<usize>) -> io::Result<usize> {
-        Misses::note(&self.0[1], socket, sent)
-    }
-
-    /// A second miss in a row means a wake-up for nothing, as when the error queue is not empty.
-    fn note<R>(missed: &AtomicBool, socket: &Inner, result: io::Result<R>) -> io::Result<R> {
-        let is_miss = result.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
-        if missed.swap(is_miss, Relaxed) && is_miss {
-            socket.discard_errors();
+    /// With no address, the datagram goes to the peer that the socket is connected to.
+    async fn send_datagram(&self, data: &[u8], to: Option<SocketAddr>) -> io::Result<usize> {
+        loop {
+            let result = self.io.write_with(|socket| socket.send_to(data, to)).await;
+            match self.retries.pause_after(&result, to, || self.io.nearest_loop()) {
+                Some(pause) => _ = pause.await,
+                None => return result,
+            }
         }
-        result
     }
 }
 
@@ -170,7 +165,7 @@ impl TryFrom<net::UdpSocket> for UdpSocket {
     type Error = io::Error;
 
     fn try_from(socket: net::UdpSocket) -> io::Result<UdpSocket> {
-        UdpSocket::of(Socket::System(socket))
+        UdpSocket::from_socket(Socket::System(socket))
     }
 }
 
@@ -180,12 +175,13 @@ impl AsyncRead for UdpSocket {
         task: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.poll_read_into(task, buffer.len(), |socket| {
-            match self.1.read(socket, buffer)?.0 {
-                // If more are waiting, the next turn says so.
-                0 => Err(io::ErrorKind::WouldBlock.into()),
-                len => Ok(len),
+        self.io.poll_read_into(task, buffer.len(), |socket| {
+            let (len, _from) = socket.receive_from(buffer)?;
+            if len == 0 {
+                // This skips an empty datagram. If more are waiting, the next turn reports them.
+                return Err(io::ErrorKind::WouldBlock.into());
             }
+            Ok(len)
         })
     }
 }
@@ -196,7 +192,19 @@ impl AsyncWrite for UdpSocket {
         task: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.poll_write_with(task, |socket| self.1.write(socket, socket.send_to(data, None)))
+        let UdpSocket { io, retries, write_pause } = self.get_mut();
+        let write_pause = write_pause.get_mut().unwrap_or_else(PoisonError::into_inner);
+        loop {
+            if let Some(pause) = write_pause {
+                _ = ready!(Pin::new(pause).poll(task));
+                *write_pause = None;
+            }
+            let result = ready!(io.poll_write_with(task, |socket| socket.send_to(data, None)));
+            *write_pause = retries.pause_after(&result, None, || io.nearest_loop());
+            if write_pause.is_none() {
+                return Poll::Ready(result);
+            }
+        }
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

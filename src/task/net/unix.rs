@@ -4,13 +4,14 @@ use std::io;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
 
-use super::halves::{ReadHalf, WriteHalf, stream_of};
-use super::stream::{self, adopt, wrap};
-use crate::ambient::refuse_in_simulation;
-use crate::net::dial::Target;
+use super::halves::{ReadHalf, WriteHalf};
+use super::socket;
+use super::stream::Stream;
+use super::traits::impl_stream;
+use crate::net::target::Target;
 use crate::net::{Address, explain};
-use crate::task::Async;
-use crate::transport::Socket;
+use crate::platform::{Socket, refuse_in_simulation};
+use crate::task::io::Async;
 
 /// A listening Unix socket. As with the standard library's, its file stays when it is dropped.
 #[derive(Debug)]
@@ -34,7 +35,7 @@ pub struct UnixListener(Async<Socket<net::UnixListener>>);
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct UnixStream(Async<Socket<net::UnixStream>>);
+pub struct UnixStream(Stream<net::UnixStream>);
 
 impl UnixListener {
     /// Listens on a new socket file.
@@ -45,10 +46,9 @@ impl UnixListener {
     pub fn bind(path: impl AsRef<Path>) -> io::Result<UnixListener> {
         refuse_in_simulation("a Unix socket")?;
         let path = path.as_ref();
-        let listener = net::UnixListener::bind(path);
-        listener
-            .map_err(|error| explain(error, format_args!("bind {}", path.display())))?
-            .try_into()
+        let listener = net::UnixListener::bind(path)
+            .map_err(|error| explain(error, format_args!("bind {}", path.display())))?;
+        UnixListener::try_from(listener)
     }
 
     /// Waits for a connection.
@@ -57,16 +57,16 @@ impl UnixListener {
     ///
     /// The system's. Running out of descriptors lasts a while, so sleep before the next try.
     pub async fn accept(&self) -> io::Result<(UnixStream, SocketAddr)> {
-        let (socket, _) = stream::accept(&self.0).await?;
-        let stream = UnixStream(wrap(socket.convert()));
+        let (socket, _) = socket::accept(&self.0).await?;
+        let socket = socket.convert::<net::UnixStream>();
         // Some systems no longer know a peer that has gone, though what it sent can still be read.
-        let peer = stream.get_ref().peer_addr().or_else(|_| SocketAddr::from_pathname(""))?;
-        Ok((stream, peer))
+        let peer = socket.system()?.peer_addr().or_else(|_| SocketAddr::from_pathname(""))?;
+        Ok((UnixStream(Stream::new(socket)), peer))
     }
 
     /// The standard socket, for its address and options.
     pub fn get_ref(&self) -> &net::UnixListener {
-        stream::standard(&self.0)
+        socket::standard(&self.0)
     }
 }
 
@@ -82,7 +82,8 @@ impl UnixStream {
     /// Unless a punctual loop polls it.
     pub async fn connect(path: impl AsRef<Path>) -> io::Result<UnixStream> {
         let target = Target::Addresses(vec![Address::Unix(Some(path.as_ref().into()))]);
-        Ok(UnixStream(wrap(stream::connect(target).await?.convert())))
+        let socket = socket::connect(target).await?;
+        Ok(UnixStream(Stream::new(socket.convert())))
     }
 
     /// Makes a pair of streams that are connected to each other.
@@ -93,12 +94,17 @@ impl UnixStream {
     pub fn pair() -> io::Result<(UnixStream, UnixStream)> {
         refuse_in_simulation("a Unix socket")?;
         let (near, far) = net::UnixStream::pair()?;
-        Ok((near.try_into()?, far.try_into()?))
+        // This is not `try_from`, because these sockets are known to have no duplicates.
+        let wrap = |stream: net::UnixStream| -> io::Result<UnixStream> {
+            stream.set_nonblocking(true)?;
+            Ok(UnixStream(Stream::new(Socket::System(stream))))
+        };
+        Ok((wrap(near)?, wrap(far)?))
     }
 
     /// The standard socket, for its addresses and options.
     pub fn get_ref(&self) -> &net::UnixStream {
-        stream::standard(&self.0)
+        self.0.expose()
     }
 }
 
@@ -106,7 +112,7 @@ impl TryFrom<net::UnixListener> for UnixListener {
     type Error = io::Error;
 
     fn try_from(listener: net::UnixListener) -> io::Result<UnixListener> {
-        adopt(Socket::System(listener)).map(UnixListener)
+        socket::adopt(Socket::System(listener)).map(UnixListener)
     }
 }
 
@@ -114,8 +120,8 @@ impl TryFrom<net::UnixStream> for UnixStream {
     type Error = io::Error;
 
     fn try_from(stream: net::UnixStream) -> io::Result<UnixStream> {
-        adopt(Socket::System(stream)).map(UnixStream)
+        Stream::adopt(Socket::System(stream)).map(UnixStream)
     }
 }
 
-stream_of!(UnixStream, net::UnixStream);
+impl_stream!(UnixStream, net::UnixStream);

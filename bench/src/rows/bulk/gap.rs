@@ -45,6 +45,19 @@ pub fn reset() {
     });
 }
 
+/// Has the allocator give large blocks back to the system as it does in a new process.
+///
+/// Once glibc has unmapped a large block, it keeps the next of that size. So only the first attempt
+/// would pay for freeing one, and the best attempt would hide that.
+pub fn keep_allocator_fresh() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointers.
+    unsafe {
+        // This is the default. Setting it stops glibc from raising it.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
+}
+
 pub fn note_tick() {
     TICKS.with_borrow_mut(|ticks| ticks.push(thread_cpu()));
 }

@@ -7,6 +7,7 @@
 mod broadcast;
 mod event_loop;
 mod gap;
+mod huge;
 mod on_tokio;
 mod pace;
 mod tcp;
@@ -36,12 +37,22 @@ const CASES: &[(&str, Case, Option<TokioCase>)] = &[
     ("a TCP server shuts down", tcp::shutdown, None),
     ("sends and posts wait", tcp::sends_and_posts, None),
     ("small sends then close", tcp::small_sends, None),
+    ("small posts wait", tcp::small_posts, None),
     ("a large send", tcp::large_send, None),
     ("a large write_all", tcp::large_write, Some(on_tokio::large_write)),
     ("a large message arrives", tcp::large_message, Some(on_tokio::large_message)),
     ("a long queue is aborted", tcp::abort, None),
+    ("16 MiB after a length prefix", huge::prefixed_message, None),
+    ("a line of 16 MiB", huge::line, None),
+    ("16 MiB through a filter", huge::filtered_message, None),
+    ("16 MiB of a message, then the end", huge::unfinished_message, None),
+    ("half of 16 MiB is used", huge::half_used, None),
+    ("30 MiB are sent and freed", huge::send, None),
+    ("30 MiB from a Sender", huge::send_from_a_sender, None),
+    ("30 MiB of copies drain", huge::copies, None),
+    ("30 MiB are aborted", huge::abort, None),
     ("datagrams are flushed", udp::flush, None),
-    ("UDP sessions open", udp::new_sessions, None),
+    ("200,000 UDP sessions open", udp::new_sessions, None),
     ("UDP sessions time out", udp::idle_timeouts, None),
     ("a UDP server shuts down", udp::shutdown, None),
     ("packets in reverse order", pace::reverse_order, None),

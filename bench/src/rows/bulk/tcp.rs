@@ -72,10 +72,27 @@ pub fn small_sends(event_loop: &mut EventLoop) -> Result<Gaps> {
     measure_with_peer(event_loop, 1, reader)
 }
 
+/// A `Sender` is given 300,000 closures, each of which another thread has allocated.
+pub fn small_posts(event_loop: &mut EventLoop) -> Result<Gaps> {
+    let open = connect(event_loop, 1, |_| false)?;
+    let sender = open.ids[0].with(event_loop, |conn| conn.sender()).context("it closed")?;
+    join(spawn_on(Core::First, move || {
+        for number in 1..=BUFFERS {
+            sender.post(move |_| {
+                if number == BUFFERS {
+                    finish_one();
+                }
+            })?;
+        }
+        Ok(())
+    })?)?;
+    gap::measure(event_loop, 1)
+}
+
 /// One `send_bytes` of 16 MiB goes to a peer that reads.
 pub fn large_send(event_loop: &mut EventLoop) -> Result<Gaps> {
     let (mut open, bytes) = (connect(event_loop, 1, |_| false)?, Bytes::from(vec![7; LARGE]));
-    // The loop gets a clone, since it could not free the user's one allocation in steps.
+    // The loop gets a clone, and so frees nothing.
     let (id, shared) = (open.ids[0], bytes.clone());
     event_loop.defer(move |cx| {
         assert_eq!(id.with(cx, |conn| conn.send_bytes(shared)), Some(true));
@@ -200,7 +217,7 @@ pub fn join(peer: Peer) -> Result<()> {
 }
 
 /// Measures until the peer has finished too, and fails if it did.
-fn measure_with_peer(event_loop: &mut EventLoop, pieces: usize, peer: Peer) -> Result<Gaps> {
+pub fn measure_with_peer(event_loop: &mut EventLoop, pieces: usize, peer: Peer) -> Result<Gaps> {
     let peer = Rc::new(RefCell::new(Some(peer)));
     let watched = Rc::clone(&peer);
     let is_done = move || watched.borrow().as_ref().is_some_and(Peer::is_finished);

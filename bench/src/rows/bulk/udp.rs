@@ -35,15 +35,16 @@ pub fn flush(event_loop: &mut EventLoop) -> Result<Gaps> {
     Ok(gaps)
 }
 
-/// A server's table grows to 100,000 sessions.
+/// A server's table grows to 200,000 sessions.
 pub fn new_sessions(event_loop: &mut EventLoop) -> Result<Gaps> {
-    let server = greeted(event_loop, 2 * PATIENCE)?;
-    gap::measure_until(event_loop, 0, move || server.sessions() == SESSIONS)
+    const GROWN: usize = 200_000;
+    let server = greeted(event_loop, GROWN, 2 * PATIENCE)?;
+    gap::measure_until(event_loop, 0, move || server.sessions() == GROWN)
 }
 
 /// 100,000 sessions reach their idle timeout together.
 pub fn idle_timeouts(event_loop: &mut EventLoop) -> Result<Gaps> {
-    let (started, server) = (Instant::now(), greeted(event_loop, TIMEOUT)?);
+    let (started, server) = (Instant::now(), greeted(event_loop, SESSIONS, TIMEOUT)?);
     turn_until(event_loop, || server.sessions() == SESSIONS || started.elapsed() > TIMEOUT)?;
     ensure!(server.sessions() == SESSIONS, "the sessions took too long to open");
     // They opened one after another, so only a stall makes them all due at once.
@@ -53,7 +54,7 @@ pub fn idle_timeouts(event_loop: &mut EventLoop) -> Result<Gaps> {
 
 /// A server with 100,000 sessions shuts down.
 pub fn shutdown(event_loop: &mut EventLoop) -> Result<Gaps> {
-    let server = greeted(event_loop, 2 * PATIENCE)?;
+    let server = greeted(event_loop, SESSIONS, 2 * PATIENCE)?;
     turn_until(event_loop, || server.sessions() == SESSIONS)?;
     server.on_done(event_loop, |_| finish_one());
     server.shutdown();
@@ -72,14 +73,18 @@ impl UdpSession for Silent {
 }
 
 /// Starts a server, and a thread that greets it from as many loopback addresses as it has room for.
-fn greeted(event_loop: &mut EventLoop, idle_timeout: Duration) -> Result<UdpServer> {
+fn greeted(
+    event_loop: &mut EventLoop,
+    sessions: usize,
+    idle_timeout: Duration,
+) -> Result<UdpServer> {
     /// Few enough that the socket's buffer holds them.
     const IN_FLIGHT: usize = 64;
     let options = UdpServer::bind("127.0.0.1:0")?.idle_timeout(idle_timeout);
-    let server = options.max_sessions(SESSIONS).serve_local(event_loop, || Silent)?;
+    let server = options.max_sessions(sessions).serve_local(event_loop, || Silent)?;
     let greeted = server.clone();
     spawn_on(Core::First, move || {
-        for index in 0..SESSIONS {
+        for index in 0..sessions {
             while greeted.sessions() + IN_FLIGHT <= index {
                 thread::yield_now();
             }

@@ -1,108 +1,160 @@
-//! Bytes that have been read, and that the session has not used.
+//! Reading from the socket, and holding the input that the session leaves unused.
 
-/// Copying this much takes less than making the loop a new buffer.
-pub(in crate::net::tcp) const QUICK_COPY: usize = 2 << 10;
-/// Past this size, growing by doubling would copy too much at once.
-const LARGE: usize = 128 << 10;
-/// So the buffer then grows by up to this factor. Its pages cost nothing until they are written.
-const LEAP: usize = 64;
+use std::mem;
+use std::time::Duration;
 
-#[derive(Default)]
-pub(in crate::net::tcp) struct Input {
-    bytes: Vec<u8>,
-    used: usize,
-}
+use super::input_buffer::InputBuffer;
+use super::{Arrival, FollowUp, Io, Machine, Phase, Plain, Reading, SessionEvent, Writing};
+use crate::net::{CloseReason, is_transient};
+use crate::sys::stream::PIECE;
 
-impl Input {
-    pub(in crate::net::tcp) fn new(bytes: Vec<u8>, used: usize) -> Input {
-        Input { bytes, used }
-    }
+/// About how long it takes to read a [`PIECE`], and copy it to memory that has not been touched before.
+const NEW_PIECE_TIME: Duration = Duration::from_micros(100);
+/// How much is read instead, if that would make a timer late.
+pub(super) const SHORT_READ: usize = PIECE / 4;
+/// How much input is copied to a new buffer in one step. Its page faults take most of the time.
+const RELOCATION_STEP: usize = 32 << 10;
 
-    #[inline]
-    pub(super) fn unused(&self) -> &[u8] {
-        &self.bytes[self.used..]
-    }
-
-    #[inline]
-    pub(super) fn unused_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.used..]
-    }
-
-    #[inline]
-    pub(super) fn consume(&mut self, len: usize) {
-        self.used += len;
-    }
-
-    /// `limit` is about the most that it will be asked to hold.
-    pub(super) fn extend(&mut self, fresh: &[u8], limit: usize) {
-        let needed = self.bytes.len() + fresh.len();
-        if needed > self.bytes.capacity().max(LARGE) {
-            let room = needed.saturating_mul(LEAP).min(limit.saturating_add(LARGE));
-            self.bytes.reserve(room.max(needed) - self.bytes.len());
+impl Machine {
+    /// The socket is readable. Reads once into `buffer`, which has room for a [`PIECE`], if the
+    /// connection wants input.
+    #[inline(always)]
+    pub(in crate::net::tcp) fn handle_readable(
+        &mut self,
+        buffer: &mut [u8],
+        io: &mut impl Io,
+    ) -> Arrival {
+        if self.is_filtered {
+            return self.read_for_filters(buffer, io);
         }
-        self.bytes.extend_from_slice(fresh);
-    }
-
-    pub(super) fn memory(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Frees the used part, if that is the larger. So each byte is copied at most once more.
-    #[inline]
-    pub(super) fn trim(&mut self) {
-        if self.used >= self.unused().len().max(1) {
-            *self = Input { bytes: self.unused().to_vec(), used: 0 };
+        if !self.wants_read() {
+            return Arrival::Empty(self.skip_read(io));
+        }
+        let room = if self.has_large_input() { room_before_timer(buffer, io) } else { buffer };
+        match io.read(room) {
+            Ok(0) => Arrival::Empty(self.reach_end_of_input(io)),
+            Ok(len) => Arrival::Plain(Plain::new(len)),
+            Err(error) if is_transient(&error) => Arrival::Empty(FollowUp::Nothing),
+            Err(error) => {
+                self.end(CloseReason::Error(error));
+                Arrival::Empty(FollowUp::Poll)
+            }
         }
     }
 
-    pub(super) fn into_vec(mut self) -> Vec<u8> {
-        self.bytes.drain(..self.used);
-        self.bytes
-    }
-}
-
-/// Input on loan to the session: straight from the loop's buffer, unless some was waiting already.
-pub(in crate::net::tcp) struct Offer<'a> {
-    fresh: &'a [u8],
-    /// If there is any, the fresh bytes have been added to it.
-    held: Option<Input>,
-    /// How many messages the session has taken.
-    pub(super) messages: usize,
-}
-
-impl<'a> Offer<'a> {
-    #[inline]
-    pub(super) fn new(held: Option<Input>, fresh: &'a [u8], limit: usize) -> Offer<'a> {
-        let held = held.map(|mut held| {
-            held.extend(fresh, limit);
-            held
-        });
-        Offer { fresh, held, messages: 0 }
+    /// Copies a piece of large input to its new buffer. Returns whether there is more to copy. If there
+    /// is not, the driver must poll.
+    pub(in crate::net::tcp) fn poll_relocation(&mut self) -> bool {
+        let Some(buffers) = &mut self.buffers else { return false };
+        let Some(input) = &mut buffers.input else { return false };
+        input.relocate(RELOCATION_STEP, &mut buffers.spent)
     }
 
+    /// Whether to read from the socket, and if there are filters, to decode.
     #[inline]
-    pub(in crate::net::tcp) fn rest(&self) -> &[u8] {
-        self.held.as_ref().map_or(self.fresh, Input::unused)
-    }
-
-    #[inline]
-    pub(super) fn consume(&mut self, len: usize) {
-        self.messages += 1;
-        match &mut self.held {
-            Some(held) => held.consume(len),
-            None => self.fresh = &self.fresh[len..],
+    pub(super) fn wants_read(&self) -> bool {
+        match self.phase {
+            Phase::Open | Phase::Closing if self.is_handshaking() => !self.is_moving(),
+            Phase::Open => (self.reading == Reading::Open || self.looks_ahead()) && !self.is_moving,
+            // Even a paused connection reads now: its peer may not read until it has finished writing.
+            Phase::Closing => self.reading != Reading::Ended,
+            Phase::Over | Phase::Reported => false,
         }
     }
 
-    /// Gives up the rest, if it is in the loop's buffer and too much to copy quickly. Returns its size.
-    pub(super) fn leave_in_buffer(&mut self) -> Option<usize> {
-        (self.held.is_none() && self.fresh.len() > QUICK_COPY)
-            .then(|| std::mem::take(&mut self.fresh).len())
+    /// The socket is readable, but the connection wants no input. The event may be a reset.
+    #[cold]
+    pub(super) fn skip_read(&mut self, io: &mut impl Io) -> FollowUp {
+        if self.owes_offer() {
+            io.note_input_backlog();
+        }
+        match io.take_reset() {
+            Some(error) => {
+                self.fail(error, io);
+                FollowUp::Poll
+            }
+            None => FollowUp::Nothing,
+        }
     }
 
-    #[inline]
-    pub(super) fn into_rest(self) -> Option<Input> {
-        let is_left = !self.rest().is_empty();
-        is_left.then(|| self.held.unwrap_or_else(|| Input { bytes: self.fresh.to_vec(), used: 0 }))
+    /// The peer has finished sending. That counts as input, since with a filter it takes bytes to say so.
+    pub(super) fn reach_end_of_input(&mut self, io: &impl Io) -> FollowUp {
+        self.deadlines.note_input(|| io.now());
+        let is_first_time = mem::replace(&mut self.reading, Reading::Ended) != Reading::Ended;
+        // After a failed write, only the peer's end marker shows that the stream is whole.
+        let is_whole = self.writing != Writing::Failed || self.has_end_marker();
+        if is_first_time && self.is_open() && is_whole {
+            FollowUp::Notify(SessionEvent::Eof)
+        } else {
+            FollowUp::Poll
+        }
     }
+
+    /// Whether more bytes may come to the socket. After a filter's end marker, those of the filters nearer
+    /// the peer still may.
+    pub(super) fn may_peer_send(&self) -> bool {
+        match self.filters() {
+            Some(stack) => !stack.has_socket_ended(),
+            None => self.reading != Reading::Ended,
+        }
+    }
+
+    /// Whether the machine or a filter holds input that the session has not used.
+    pub(super) fn holds_input(&self) -> bool {
+        self.buffers.as_ref().is_some_and(|buffers| buffers.input.is_some())
+            || self.filters().is_some_and(|stack| stack.input_len() > 0)
+    }
+
+    /// Keeps what is left at the end of an offer, unless that passes the input limit.
+    pub(super) fn hold_input(&mut self, mut input: InputBuffer) {
+        if input.unused().is_empty() {
+            input.retire(&mut self.buffers_mut().spent);
+            return;
+        }
+        if self.is_moving && self.reading == Reading::Open {
+            self.reading = Reading::Owed;
+        }
+        // The limit is for input that the session has been offered and has left. What the session has yet
+        // to be offered is at most one read more, and is not its own doing.
+        let limit = self.limits.most_input();
+        if self.takes_input() && self.reading == Reading::Open && input.unused().len() > limit {
+            self.refuse_input(CloseReason::InputLimit);
+        }
+        if self.has_refused_input() {
+            input.retire(&mut self.buffers_mut().spent);
+            return;
+        }
+        let will_wait = self.reading != Reading::Owed && !self.is_over();
+        let buffers = self.buffers_mut();
+        if will_wait && input.compact(limit, &mut buffers.spent) {
+            buffers.must_relocate = true;
+        }
+        buffers.input = Some(input);
+    }
+
+    pub(super) fn take_unused_input(&mut self) -> Option<InputBuffer> {
+        let buffers = self.buffers.as_mut()?;
+        buffers.searched = 0;
+        let mut input = buffers.input.take()?;
+        input.cancel_relocation(&mut buffers.spent);
+        Some(input)
+    }
+
+    /// Whether the next read will be added to a large buffer, whose pages are probably new.
+    #[inline]
+    fn has_large_input(&self) -> bool {
+        let input = self.buffers.as_ref().and_then(|buffers| buffers.input.as_ref());
+        input.is_some_and(InputBuffer::is_large)
+    }
+}
+
+/// Whether a read would return bytes.
+pub(super) fn socket_has_input(io: &impl Io) -> bool {
+    io.peek().is_ok_and(|len| len > 0)
+}
+
+/// The part of `buffer` to read into, for input that will be copied to new memory.
+#[cold]
+fn room_before_timer<'b>(buffer: &'b mut [u8], io: &impl Io) -> &'b mut [u8] {
+    if io.time_to_next_timer() < NEW_PIECE_TIME { &mut buffer[..SHORT_READ] } else { buffer }
 }

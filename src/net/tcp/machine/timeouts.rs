@@ -1,159 +1,122 @@
-//! When a connection's timeouts pass.
-//!
-//! Traffic only notes the time here. The driver's timeout is left alone, and asks again when it fires.
+//! What a connection does when one of its deadlines passes.
 
-use std::time::{Duration, Instant};
+use std::io::{self, ErrorKind};
+use std::time::Instant;
 
-use crate::net::tcp::limits::{Deadline, Limits, TimeoutKind};
+use super::deadlines::Awaiting;
+use super::filters::{FilterStack, SessionState};
+use super::{Io, Machine, Phase, Reading, Writing};
+use crate::net::CloseReason;
+use crate::net::tcp::limits::{AfterTimeout, TimeoutKind};
 
-/// How long a paused session has to resume, for the last bytes of a peer that has reset.
-const RESET_GRACE: Duration = Duration::from_secs(1);
-/// The system's send queue is looked at this many times in a timeout, while it has bytes in it.
-const LOOKS: u32 = 8;
+/// A timeout that the session must be asked about. Answer with [`Machine::handle_timeout_answer`].
+#[must_use]
+pub(in crate::net::tcp) struct Expired(TimeoutKind);
 
-pub(super) struct Timeouts {
-    /// These two are kept up only while their timeouts are set.
-    traffic: Instant,
-    input: Instant,
-    has_idle: bool,
-    has_receive: bool,
-    /// Bytes have gone to the system since its send queue was last looked at.
-    has_written: bool,
-    rare: Option<Box<Rare>>,
+impl Expired {
+    pub(in crate::net::tcp) fn kind(&self) -> TimeoutKind {
+        self.0
+    }
 }
 
-#[derive(Default)]
-struct Rare {
-    idle_timeout: Option<Duration>,
-    /// When the peer last took bytes, while more are ready for it.
-    progress: Option<Instant>,
-    /// What the system's send queue held, and when.
-    look: Option<(usize, Instant)>,
-    shutdown: Option<Deadline>,
-}
-
-/// What the connection is doing about input.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Awaiting {
-    Input,
-    ResumeAfterReset,
-    Nothing,
-}
-
-impl Timeouts {
-    pub(super) fn new(limits: &Limits, now: Instant) -> Timeouts {
-        let [has_idle, has_receive] =
-            [limits.idle_timeout, limits.receive_timeout].map(|it| it != Duration::MAX);
-        Timeouts { traffic: now, input: now, has_idle, has_receive, has_written: false, rare: None }
-    }
-
-    pub(super) fn set_idle(&mut self, timeout: Duration, now: Instant) {
-        (self.has_idle, self.traffic) = (timeout != Duration::MAX, now);
-        self.rare().idle_timeout = Some(timeout);
-    }
-
-    /// Returns whether this is the first that it has heard of one.
-    pub(super) fn set_shutdown(&mut self, deadline: Deadline) -> bool {
-        self.rare().shutdown.replace(deadline).is_none()
-    }
-
-    pub(super) fn shutdown(&self) -> Option<Deadline> {
-        self.rare.as_ref()?.shutdown
-    }
-
-    #[inline]
-    pub(super) fn note_input(&mut self, now: impl FnOnce() -> Instant) {
-        if self.has_idle | self.has_receive {
-            self.traffic = now();
-            self.input = self.traffic;
+impl Machine {
+    /// Acts on the first deadline that has passed, if any has. The driver must then poll.
+    ///
+    /// `caught_up` is a time by which all input that had arrived has been read. Deadlines are compared
+    /// with that, so that a stall of the loop causes no false timeout.
+    pub(in crate::net::tcp) fn handle_timeout(
+        &mut self,
+        caught_up: Instant,
+        io: &mut impl Io,
+    ) -> Option<Expired> {
+        // The system reports room only once there is a good deal, which can take a slow reader longer
+        // than the send timeout.
+        self.flush(io);
+        let now = io.now();
+        if self.next_sample().is_some_and(|at| at <= now) {
+            self.deadlines.note_unacknowledged(io.unacknowledged(), now);
         }
-    }
+        if self.has_undecoded_input() || (self.owes_offer() && self.holds_input()) {
+            // The session is still working through its input, and more may be waiting behind that.
+            self.deadlines.note_input(|| now);
+        }
 
-    /// Returns whether the first deadline may have come closer.
-    #[inline]
-    pub(super) fn note_written(&mut self, now: impl FnOnce() -> Instant) -> bool {
-        if self.has_idle {
-            self.traffic = now();
-        }
-        if let Some(rare) = &mut self.rare {
-            // If more is ready, `note_backlog` starts the count again.
-            (rare.progress, rare.look) = (None, None);
-        }
-        !std::mem::replace(&mut self.has_written, true) && self.has_idle
-    }
-
-    #[inline]
-    pub(super) fn note_backlog(&mut self, has_backlog: bool, now: impl FnOnce() -> Instant) {
-        if has_backlog {
-            self.rare().progress.get_or_insert_with(now);
-        } else if let Some(rare) = &mut self.rare {
-            rare.progress = None;
-        }
-    }
-
-    pub(super) fn restart(&mut self, kind: TimeoutKind, now: Instant) {
-        match kind {
-            TimeoutKind::Idle => self.traffic = now,
-            TimeoutKind::Receive | TimeoutKind::PausedAfterReset => self.input = now,
-            TimeoutKind::Send => self.rare().progress = None,
-        }
-    }
-
-    /// A peer that takes bytes from the system's send queue is making progress.
-    pub(super) fn note_unacknowledged(&mut self, bytes: usize, now: Instant) {
-        self.has_written = false;
-        if bytes == 0 && self.rare.is_none() {
-            return;
-        }
-        let rare = self.rare();
-        let before = std::mem::replace(&mut rare.look, (bytes > 0).then_some((bytes, now)));
-        if before.is_some_and(|before| bytes < before.0) {
-            rare.progress = rare.progress.map(|_| now);
-            self.traffic = now;
-        }
-    }
-
-    /// When to call `note_unacknowledged`. If a timeout passes first, then too.
-    pub(super) fn next_look(&self, limits: &Limits) -> Option<Instant> {
-        let looked = self.rare.as_ref().and_then(|rare| rare.look).map(|look| look.1);
-        if !self.has_written && looked.is_none() {
+        if self.deadlines.shutdown().flatten().is_some_and(|at| at <= caught_up) {
+            self.cut_off();
             return None;
         }
-        let counts = [self.idle(limits), self.send(limits)].into_iter().flatten();
-        let next = |(since, timeout): (Instant, Duration)| {
-            let look = looked.unwrap_or(since).max(since).checked_add(timeout / LOOKS)?;
-            Some(look.min(since.checked_add(timeout)?))
-        };
-        counts.filter_map(next).min()
+        if self.handshake_deadline().is_some_and(|at| at <= caught_up) {
+            self.expire_handshake(now);
+            return None;
+        }
+        let (kind, _) = self
+            .deadlines
+            .timeouts(&self.limits, self.awaiting())
+            .find(|&(_, at)| at <= caught_up)?;
+        if self.is_open() && self.session_state() == SessionState::Open {
+            return Some(Expired(kind));
+        }
+        self.end_for_timeout(kind);
+        None
     }
 
-    /// In the order in which they are given as the reason.
-    pub(super) fn deadlines(
-        &self,
-        limits: &Limits,
-        awaiting: Awaiting,
-    ) -> impl Iterator<Item = (TimeoutKind, Instant)> {
-        let input = |wanted, timeout| (awaiting == wanted).then_some((self.input, timeout));
-        let receive = input(Awaiting::Input, limits.receive_timeout).filter(|_| self.has_receive);
-        let counts = [
-            (TimeoutKind::PausedAfterReset, input(Awaiting::ResumeAfterReset, RESET_GRACE)),
-            (TimeoutKind::Send, self.send(limits)),
-            (TimeoutKind::Receive, receive),
-            (TimeoutKind::Idle, self.idle(limits)),
-        ];
-        counts.into_iter().filter_map(|(kind, it)| Some((kind, it?.0.checked_add(it?.1)?)))
+    /// Takes what `on_timeout` has returned. The driver must then poll.
+    pub(in crate::net::tcp) fn handle_timeout_answer(
+        &mut self,
+        expired: Expired,
+        answer: AfterTimeout,
+        io: &impl Io,
+    ) {
+        match answer {
+            AfterTimeout::Wait => self.deadlines.restart(expired.0, io.now()),
+            AfterTimeout::Close => self.end_for_timeout(expired.0),
+        }
     }
 
-    fn idle(&self, limits: &Limits) -> Option<(Instant, Duration)> {
-        let own = self.rare.as_ref().and_then(|rare| rare.idle_timeout);
-        self.has_idle.then(|| (self.traffic, own.unwrap_or(limits.idle_timeout)))
+    /// When `handle_timeout` next has something to do.
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        let timeouts = self.deadlines.timeouts(&self.limits, self.awaiting()).map(|(_, at)| at);
+        let others =
+            [self.deadlines.shutdown().flatten(), self.handshake_deadline(), self.next_sample()];
+        timeouts.chain(others.into_iter().flatten()).min()
     }
 
-    fn send(&self, limits: &Limits) -> Option<(Instant, Duration)> {
-        Some((self.rare.as_ref()?.progress?, limits.send_timeout))
+    pub(super) fn awaiting(&self) -> Awaiting {
+        match (self.phase, self.reading, self.writing) {
+            _ if self.has_offloaded_filter() => Awaiting::OffloadedFilter,
+            (Phase::Open, Reading::Open | Reading::Owed, _) => Awaiting::Input,
+            (Phase::Open, Reading::Paused, Writing::Failed) => Awaiting::ResumeAfterReset,
+            // The same grace bounds the search for the peer's end marker.
+            (Phase::Closing, _, Writing::Failed) => Awaiting::ResumeAfterReset,
+            _ => Awaiting::Nothing,
+        }
     }
 
-    fn rare(&mut self) -> &mut Rare {
-        self.rare.get_or_insert_default()
+    fn next_sample(&self) -> Option<Instant> {
+        self.deadlines.next_sample(&self.limits, self.awaiting())
+    }
+
+    /// Ends the connection, unless the input that has arrived may yet complete the handshake.
+    fn expire_handshake(&mut self, now: Instant) {
+        let is_busy = self.has_offloaded_filter() || self.has_undecoded_input();
+        if is_busy && self.filters_mut().note_handshake_overdue(now) {
+            return;
+        }
+        let message = format!("the handshake took more than {:?}", self.limits.handshake_timeout);
+        self.end(CloseReason::Error(io::Error::new(ErrorKind::TimedOut, message)));
+    }
+
+    fn handshake_deadline(&self) -> Option<Instant> {
+        self.filters().and_then(FilterStack::handshake_deadline)
+    }
+
+    fn end_for_timeout(&mut self, kind: TimeoutKind) {
+        match kind {
+            TimeoutKind::Idle => self.end(CloseReason::IdleTimeout),
+            TimeoutKind::Receive => self.end(CloseReason::ReceiveTimeout),
+            TimeoutKind::Send => self.end(CloseReason::SendTimeout),
+            TimeoutKind::Work => self.end(CloseReason::WorkTimeout),
+            TimeoutKind::PausedAfterReset => self.end_in_failure(),
+        }
     }
 }

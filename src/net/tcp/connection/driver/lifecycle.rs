@@ -1,0 +1,237 @@
+//! Putting a connection on a loop, taking it off again, and closing its session.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+
+use super::table::Connections;
+use super::teardown::{Circumstance, ClosingSocket};
+use super::{Attached, Driver, Extras};
+use crate::net::sessions::SessionCell;
+use crate::net::tcp::connection::{Connection, Session};
+use crate::net::tcp::filter::Filter;
+use crate::net::tcp::freeing;
+use crate::net::tcp::id::ConnectionId;
+use crate::net::tcp::limits::Limits;
+use crate::net::tcp::machine::{
+    ConnectionEvent, Ended, Machine, Role, SessionEvent, SessionState, WaitFor,
+};
+use crate::net::tcp::owner::Owner;
+use crate::net::tcp::transport::Stream;
+use crate::net::{Address, CloseReason};
+use crate::{Context, Interest};
+
+/// A connection that is on no loop, without its session. It is new, moving, or about to close.
+pub(in crate::net::tcp) struct Detached {
+    id: ConnectionId,
+    peer: Address,
+    stream: Stream,
+    machine: Machine,
+    owner: Owner,
+    extras: OnceCell<Box<Extras>>,
+}
+
+/// Takes the place of a session that has closed before its connection.
+struct NoSession;
+
+impl Detached {
+    pub(in crate::net::tcp) fn new(
+        stream: Stream,
+        peer: Address,
+        limits: Arc<Limits>,
+        filters: impl Iterator<Item = Box<dyn Filter>>,
+        owner: Owner,
+        now: Instant,
+    ) -> Detached {
+        let id = ConnectionId::next();
+        let mut machine = Machine::new(limits, now);
+        for filter in filters {
+            machine.add_filter(filter, SessionState::Unopened, now);
+            owner.note_handshake_begun();
+        }
+        Detached { id, peer, stream, machine, owner, extras: OnceCell::new() }
+    }
+
+    /// Puts a new connection on this loop, lends it to `prepare`, and then opens its session. If there are
+    /// filters, the session opens later, after their handshakes.
+    pub(in crate::net::tcp) fn open(
+        self,
+        cx: &mut Context,
+        session: Box<dyn Session>,
+        prepare: impl FnOnce(&mut Connection<'_>),
+    ) {
+        self.attach(cx, session, |driver| {
+            prepare(&mut Connection(Driver { cx: driver.cx, conn: driver.conn }));
+            if driver.machine().session_state() == SessionState::Open {
+                driver.notify(SessionEvent::Open);
+            }
+        });
+    }
+
+    /// Puts the connection on this loop. `greet` makes the first call of the session there.
+    pub(super) fn attach(
+        self,
+        cx: &mut Context,
+        session: Box<dyn Session>,
+        greet: impl FnOnce(&mut Driver<'_>),
+    ) {
+        let Detached { id, peer, stream, machine, mut owner, extras } = self;
+        let connections = cx.layer::<Connections>();
+        let missed_shutdown = owner.join_loop(cx);
+        connections.close_with_loop(cx);
+        let conn = Rc::new(Attached {
+            stream,
+            watched_for: Cell::new(WaitFor::Input),
+            session: SessionCell::new(session),
+            machine: RefCell::new(machine),
+            id,
+            extras,
+            peer,
+            owner,
+            watch: Cell::new(None),
+            timeout: Cell::new(None),
+        });
+        connections.table.insert(id, Rc::clone(&conn));
+
+        let watch = cx.watch_target(
+            conn.stream.socket.target(),
+            Rc::clone(&conn),
+            Interest::READ,
+            move |cx, conn, event| {
+                connections
+                    .profiler
+                    .measure(id, || Driver { cx, conn }.on_event(&connections, event));
+            },
+        );
+        let mut driver = Driver { cx, conn: &conn };
+        driver.handle(ConnectionEvent::Attached);
+        match watch {
+            Ok(watch) => conn.watch.set(Some(watch)),
+            Err(error) => driver.end(CloseReason::Error(error.into())),
+        }
+        // `on_leave` may have asked for another move.
+        driver.renew_pending_move();
+        greet(&mut driver);
+        driver.resume_after_move();
+        if let Some(deadline) = missed_shutdown {
+            driver.begin_shutdown(deadline);
+        }
+        driver.settle();
+    }
+}
+
+impl Driver<'_> {
+    /// Whether the session has yet to have `on_close`.
+    pub(in crate::net::tcp::connection) fn has_session(&self) -> bool {
+        self.conn.extras.get().is_none_or(|extras| !extras.is_orphan.get())
+    }
+
+    /// Closes the session, which must not be running, and leaves the connection without one.
+    pub(super) fn close_session_early(&mut self, reason: CloseReason) {
+        let session = self.conn.session.replace(Box::new(NoSession));
+        close_session(self.cx, &self.conn.owner, session, reason);
+    }
+}
+
+/// Takes a connection off this loop. Returns `None` if it is not here, as when the loop's end has already
+/// finished it.
+///
+/// No callback may be using the connection, so this is only for deferred work and the loop's end.
+pub(super) fn detach(cx: &mut Context, id: ConnectionId) -> Option<(Detached, Box<dyn Session>)> {
+    let conn = cx.existing_layer::<Connections>()?.table.remove(id)?;
+    if let Some(timeout) = conn.timeout.take() {
+        cx.cancel_timeout(timeout.id);
+    }
+    if let Some(timer) = conn.extras.get().and_then(|extras| extras.timer.take()) {
+        cx.cancel(timer.id);
+    }
+    if let Some(watch) = conn.watch.take() {
+        cx.unwatch(watch);
+    }
+    conn.report_queue(0);
+    match Rc::try_unwrap(conn) {
+        Ok(Attached { peer, stream, machine, session, owner, extras, .. }) => {
+            let machine = machine.into_inner();
+            Some((Detached { id, peer, stream, machine, owner, extras }, session.into_inner()))
+        }
+        Err(conn) => {
+            // This is a bug in the library, but the session must still hear that its connection is over.
+            cx.defer(move |cx| close_in_place(cx, &conn));
+            debug_assert!(false, "a connection was taken off its loop while it was in use");
+            None
+        }
+    }
+}
+
+/// Takes a connection that has ended off the loop, closes its session, and disposes of its socket.
+pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
+    let Some((detached, session)) = detach(cx, id) else { return };
+    let Detached { stream, machine, mut owner, extras, .. } = detached;
+    let role = if owner.registry().is_some() { Role::Server } else { Role::Client };
+    let Ended { reason, teardown, unsent, filters, spent } = machine.finish(role);
+    for filter in filters {
+        cx.contain(|_| drop(filter));
+    }
+    let extras = extras.into_inner();
+    let (mail, unfreed) = match extras.as_ref().and_then(|extras| extras.mailbox.get()) {
+        Some(mailbox) => mailbox.take_remains(),
+        None => Default::default(),
+    };
+    if unsent.is_some() || !mail.is_empty() || !spent.is_empty() {
+        let unsent = unsent.into_iter().flat_map(|outbox| outbox.into_buffers());
+        let buffers = unsent.chain(mail).chain(spent.into_iter().map(Bytes::from));
+        freeing::release_in_steps_then(cx, buffers, || drop(unfreed));
+    }
+    if let Some(extras) = extras {
+        let callbacks = extras.timers.into_inner().into_callbacks();
+        if callbacks.len() > 0 {
+            cx.drop_in_steps(callbacks);
+        }
+    }
+
+    let circumstance = Circumstance::of(cx, &reason);
+    owner.note_close_reason(&reason);
+    close_session(cx, &owner, session, reason);
+    owner.note_session_closed();
+    ClosingSocket { stream, owner }.close(cx, teardown, circumstance);
+}
+
+/// Closes the session of a connection that cannot be taken apart, because something still refers to it.
+/// The peer is reset when that reference goes.
+#[cold]
+fn close_in_place(cx: &mut Context, conn: &Attached) {
+    let mut driver = Driver { cx, conn };
+    driver.end(CloseReason::Aborted);
+    conn.stream.reset_when_dropped();
+    let reason =
+        CloseReason::Error(io::Error::other("the connection was in use as it left its loop"));
+    conn.owner.note_close_reason(&reason);
+    driver.close_session_early(reason);
+}
+
+fn close_session(
+    cx: &mut Context,
+    owner: &Owner,
+    mut session: Box<dyn Session>,
+    reason: CloseReason,
+) {
+    cx.run_as(owner.session_type().name, |cx| {
+        // These are contained apart, because a destructor that panics during another panic aborts the process.
+        cx.contain(|cx| session.on_close(cx, reason));
+        cx.contain(|_| drop(session));
+    });
+}
+
+impl Session for NoSession {
+    fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize {
+        data.len()
+    }
+
+    fn on_eof(&mut self, _: &mut Connection<'_>) {}
+
+    fn on_shutdown(&mut self, _: &mut Connection<'_>) {}
+}

@@ -1,0 +1,125 @@
+//! What a user writes for each connection.
+
+use std::any::Any;
+
+use super::Connection;
+use crate::Context;
+use crate::net::CloseReason;
+use crate::net::tcp::limits::{AfterTimeout, TimeoutKind};
+
+/// The protocol and state of one connection. Only [`on_data`](Self::on_data) is required.
+///
+/// A [`TcpServer`](crate::net::TcpServer) or [`TcpClient`](crate::net::TcpClient) makes one session for each
+/// connection, and calls it in this order:
+///
+/// - [`on_open`](Self::on_open), unless connecting or a handshake fails first;
+/// - `on_data` and the other methods, as things happen;
+/// - [`on_close`](Self::on_close), exactly once, after which the session is dropped.
+///
+/// The methods run on the connection's loop, and never inside one another. A session needs no
+/// locks, and need not be `Send` unless it [moves](Connection::move_to). No timer on that loop can
+/// fire during a call, so do not block, and handle one message in each call.
+///
+/// A panic in a method closes this connection only, with [`Panicked`](CloseReason::Panicked).
+///
+/// # Examples
+///
+/// TCP delivers bytes in arbitrary pieces. This session adds up four-byte numbers, and leaves a
+/// partial one for the connection to keep:
+///
+/// ```
+/// use std::io::{Read, Write};
+/// use std::net::{Shutdown, TcpStream};
+/// use punctual::net::{Connection, Session, TcpServer};
+///
+/// struct Sum(u64);
+///
+/// impl Session for Sum {
+///     fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize {
+///         let Some(number) = data.first_chunk() else { return 0 };
+///         self.0 += u64::from(u32::from_be_bytes(*number));
+///         4
+///     }
+///
+///     fn on_eof(&mut self, conn: &mut Connection<'_>) {
+///         conn.send(self.0.to_string().as_bytes());
+///         conn.close();
+///     }
+/// }
+///
+/// let pool = punctual::Pool::new(1)?;
+/// let server = TcpServer::bind("127.0.0.1:0")?.serve(&pool, || Sum(0))?;
+///
+/// let mut client = TcpStream::connect(server.local_addr())?;
+/// # client.set_read_timeout(Some(std::time::Duration::from_secs(30)))?;
+/// client.write_all(&[0, 0, 0, 40, 0, 0])?;
+/// client.write_all(&[0, 2])?;
+/// client.shutdown(Shutdown::Write)?;
+/// let mut reply = String::new();
+/// client.read_to_string(&mut reply)?;
+/// assert_eq!(reply, "42");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[allow(unused_variables)]
+pub trait Session: Any {
+    /// The connection is open, and any [filters](crate::net::Filter) from its builder have made their handshakes.
+    fn on_open(&mut self, conn: &mut Connection<'_>) {}
+
+    /// A filter that was [added](Connection::add_filter) to the open connection has made its handshake.
+    fn on_handshake(&mut self, conn: &mut Connection<'_>) {}
+
+    /// Bytes have arrived. Returns how many of them the session used, from the front of `data`.
+    ///
+    /// If it used some, it is called again at once with the rest, so it can take one message at a
+    /// time. If it used none, the connection keeps the bytes, up to the [input
+    /// limit](crate::net::TcpServerBuilder::input_limit), and offers them again when more arrive.
+    /// Returning more than `data.len()` counts as a panic of the session.
+    ///
+    /// With a [`Framing`](crate::net::Framing), `data` is one whole message, and the return value is
+    /// ignored.
+    fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize;
+
+    /// The connection was [backed up](Connection::is_backed_up), and no longer is.
+    fn on_drain(&mut self, conn: &mut Connection<'_>) {}
+
+    /// The peer has finished sending. By default this [closes the connection when the session's work is
+    /// done](Connection::close_when_done); if it does not, the session can go on sending.
+    ///
+    /// [`Connection::take_input`] returns any bytes that `on_data` left unused.
+    fn on_eof(&mut self, conn: &mut Connection<'_>) {
+        conn.close_when_done();
+    }
+
+    /// One of the connection's timeouts has passed. By default that closes the connection.
+    ///
+    /// To ping a quiet peer, send the ping and return [`Wait`](AfterTimeout::Wait). If the peer has
+    /// not answered by the next timeout, return [`Close`](AfterTimeout::Close).
+    ///
+    /// `Close` drops whatever is still queued, even a goodbye that was sent from here. To have the
+    /// queue sent first, call [`close`](Connection::close) and return `Wait`.
+    fn on_timeout(&mut self, conn: &mut Connection<'_>, kind: TimeoutKind) -> AfterTimeout {
+        AfterTimeout::Close
+    }
+
+    /// The server is [shutting down](crate::net::TcpServer::shutdown), and the session has been offered the
+    /// input that had arrived, unless it has paused reading. By default this [closes the connection when
+    /// the session's work is done](Connection::close_when_done). A session that does not close here has
+    /// until the end of the grace period.
+    ///
+    /// This is not called when the loop itself is dropped. The session then gets only `on_close`.
+    fn on_shutdown(&mut self, conn: &mut Connection<'_>) {
+        conn.close_when_done();
+    }
+
+    /// The connection is about to [move](Connection::move_to) to another loop. The connection's own
+    /// timers go with it. Release here anything else that the session has on this loop.
+    fn on_leave(&mut self, conn: &mut Connection<'_>) {}
+
+    /// The connection has moved to its new loop, or is back on the old one because the new one
+    /// refused it.
+    fn on_arrive(&mut self, conn: &mut Connection<'_>) {}
+
+    /// The connection is over. This is called exactly once and last, even after a panic or when the
+    /// loop is dropped.
+    fn on_close(&mut self, cx: &mut Context, why: CloseReason) {}
+}

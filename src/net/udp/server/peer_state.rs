@@ -1,0 +1,91 @@
+//! What a server knows of one peer.
+
+use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use super::id::PeerId;
+use super::key::SessionKey;
+use crate::Handle;
+use crate::event_loop::layer::TimeoutId;
+use crate::net::CloseReason;
+use crate::net::udp::datagram::{Datagram, Ecn, Route};
+
+/// All that belongs to one session, apart from the user's value.
+pub(super) struct PeerState {
+    pub(super) id: PeerId,
+    /// Where the session sends, except when it replies from `on_datagram`.
+    pub(super) standing_route: Cell<Route>,
+    /// When the last datagram that counted as the peer's was delivered. The idle timeout runs from then.
+    pub(super) last_heard: Cell<Instant>,
+    /// The congestion mark of that datagram.
+    pub(super) last_ecn: Cell<Ecn>,
+    /// When that datagram arrived.
+    pub(super) last_arrived: Cell<Instant>,
+    pub(super) added_keys: RefCell<Vec<SessionKey>>,
+    /// The loop that received the peer's last datagram, if that was not the session's own.
+    pub(super) forwarded_by: RefCell<Option<Handle>>,
+    pub(super) idle_timeout: Cell<Option<TimeoutId>>,
+    /// Set from when the session is told to close until it gets `on_close`.
+    pub(super) close_reason: RefCell<Option<CloseReason>>,
+}
+
+impl PeerState {
+    /// The state for a session that starts with the datagram `first`.
+    pub(super) fn new(id: PeerId, first: Datagram<'_>, now: Instant) -> PeerState {
+        PeerState {
+            id,
+            standing_route: Cell::new(first.route),
+            last_heard: Cell::new(now),
+            last_ecn: Cell::new(first.ecn),
+            last_arrived: Cell::new(first.arrived),
+            added_keys: RefCell::default(),
+            forwarded_by: RefCell::new(None),
+            idle_timeout: Cell::new(None),
+            close_reason: RefCell::new(None),
+        }
+    }
+
+    /// The address of the standing route.
+    #[inline]
+    pub(super) fn address(&self) -> SocketAddr {
+        self.standing_route.get().peer
+    }
+
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.close_reason.borrow().is_some()
+    }
+
+    /// Whether the session sends to `address`, or has it as a key.
+    #[inline]
+    pub(super) fn knows_address(&self, address: SocketAddr) -> bool {
+        self.address() == address
+            || self.id.key == address.into()
+            || self.added_keys.borrow().contains(&address.into())
+    }
+
+    /// Moves the standing route to the local address that `source` reached. A peer that is keyed by its
+    /// address may turn to another of this host's addresses, and then expects to hear from that one.
+    #[inline]
+    pub(super) fn follow_local_address(&self, source: Route) {
+        let standing = self.standing_route.get();
+        if standing != source && standing.peer == source.peer && self.id.key == source.peer.into() {
+            self.standing_route.set(source);
+        }
+    }
+
+    /// Counts `datagram` as the peer's own, which puts off the idle timeout.
+    #[inline]
+    pub(super) fn note_heard(
+        &self,
+        now: Instant,
+        datagram: Datagram<'_>,
+        forwarded_by: Option<Handle>,
+    ) {
+        self.last_heard.set(now);
+        self.last_ecn.set(datagram.ecn);
+        self.last_arrived.set(datagram.arrived);
+        self.forwarded_by.replace(forwarded_by);
+    }
+}

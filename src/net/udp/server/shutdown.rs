@@ -1,0 +1,51 @@
+//! One loop's part in the orderly shutdown of a server.
+//!
+//! 1. Each shard delivers or forwards the datagrams that have arrived, and stops receiving.
+//! 2. It waits until every shard has done so, and the sessions' work has finished. The notice of that is
+//!    posted, so it comes behind every datagram that was forwarded here.
+//! 3. It closes its sessions, and sends what they have queued.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::id::ServerId;
+use super::shard::{Shard, SocketRole};
+use crate::Context;
+use crate::event_loop::layer::{Hold, Requester};
+use crate::net::sessions::Done;
+
+/// The longest that a shutdown waits for the callbacks of its sessions' work.
+const WORK_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Begins the shutdown on this loop. `all_received` comes true when the second stage is over.
+pub(super) fn shut_down_shard(cx: &mut Context, server: ServerId, all_received: Done) {
+    let Some(shard) = Shard::find(cx, server) else { return };
+    let next_stage = move |cx: &mut Context| wait_for_other_shards(cx, server, &all_received);
+    match shard.role {
+        SocketRole::SendsOnly => next_stage(cx),
+        SocketRole::ReceivesShare | SocketRole::ReceivesAll => {
+            shard.endpoint.socket.after_all_input(cx, next_stage);
+        }
+    }
+}
+
+fn wait_for_other_shards(cx: &mut Context, server: ServerId, all_received: &Done) {
+    let Some(shard) = Shard::find(cx, server) else { return };
+    shard.endpoint.socket.stop_receiving(cx);
+    shard.receiving.take();
+    let time_limit = cx.timer().timeout_after(WORK_TIMEOUT, move |cx| Shard::stop(cx, server));
+    all_received.then(cx, move |cx| {
+        cx.cancel(time_limit);
+        Shard::stop(cx, server);
+    });
+}
+
+/// The requester of the work that the server's sessions start. Until the work's completion callback has
+/// run, it holds a shutdown in the second stage.
+pub(super) fn requester_for(server: ServerId) -> Requester {
+    fn take_hold(cx: &mut Context, server: u64) -> Option<Hold> {
+        let receiving = Shard::find(cx, ServerId(server))?.receiving.borrow().clone()?;
+        Some(Rc::new(receiving))
+    }
+    Requester { id: server.0, take_hold }
+}

@@ -1,0 +1,34 @@
+//! Telling sessions that a datagram was too large for their peer's path.
+
+use std::ops::ControlFlow;
+
+use super::id::ServerId;
+use super::key::SessionKey;
+use super::shard::Shard;
+use crate::Context;
+use crate::net::udp::datagram::TooLarge;
+
+/// Calls `on_too_large`, one session a step, for every session on this loop whose standing route has the
+/// datagram's address. The socket does not know which of them sent it, and they all share the path.
+pub(super) fn report_too_large(cx: &mut Context, server: ServerId, refused: TooLarge) {
+    let Some(shard) = Shard::find(cx, server) else { return };
+    let address = refused.route.peer;
+    let size = refused.size;
+    // The session that is keyed by the address comes first, since the index leaves it out.
+    let mut key = SessionKey::from(address);
+    let mut next_serial = 0;
+    cx.run_in_steps(move |cx| {
+        if let Some(entry) = shard.entry(key)
+            && entry.state.address() == address
+            && !entry.state.is_closing()
+        {
+            shard.call(cx, &entry, None, |session, peer| session.on_too_large(peer, size));
+        }
+        let Some((serial, next_key)) = shard.endpoint.next_at_address(address, next_serial) else {
+            return ControlFlow::Break(());
+        };
+        key = next_key;
+        next_serial = serial + 1;
+        ControlFlow::Continue(())
+    });
+}

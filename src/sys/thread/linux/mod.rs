@@ -1,0 +1,10 @@
+//! Linux's calls about threads.
+
+pub(crate) mod affinity;
+mod counters;
+mod fault_cost;
+mod scheduling;
+mod sentinel;
+pub(crate) mod usage;
+
+pub(crate) use scheduling::Scheduling;
