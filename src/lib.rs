@@ -39,14 +39,15 @@ pub mod diagnose;
 
 mod pool;
 
-#[cfg(feature = "broadcast")]
-pub mod broadcast;
 #[cfg(feature = "net")]
 pub mod net;
 #[cfg(feature = "pace")]
 pub mod pace;
 #[cfg(all(feature = "signal", unix))]
 pub mod signal;
+
+#[cfg(feature = "broadcast")]
+pub mod broadcast;
 
 #[cfg(feature = "task")]
 pub mod task;

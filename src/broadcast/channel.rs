@@ -1,9 +1,12 @@
 //! The two ends of a stream, and what they share.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 use std::{fmt, mem};
 
-use super::cache::{Cache, Entry, Extent, Position};
+use super::cache::{Cache, Entry, Extent, ItemKind};
+use super::lag::{Lag, Position, Progress};
 use crate::collections::Deque;
 use crate::util::lock;
 use crate::{Context, Handle, Payload, Reply};
@@ -86,15 +89,22 @@ pub struct Channel<T> {
     state: Arc<Mutex<State<T>>>,
 }
 
-#[derive(PartialEq)]
-enum ItemKind {
-    Ordinary,
-    Key,
-}
+/// Tells one of a channel's hubs from the others.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct HubKey(u64);
+
+/// Counts as one of its channel's subscribers, until it is dropped.
+#[cfg(feature = "net")]
+pub(super) struct StandIn<T: 'static>(Channel<T>);
 
 struct State<T> {
     cache: Cache<Arc<T>>,
     subscribers: usize,
+    /// The subscriber that is furthest behind, for each hub that has any.
+    slowest: BTreeMap<HubKey, Progress>,
+    hubs_added: u64,
+    /// A loop on virtual time that has used the channel. Items are timed by its clock.
+    virtual_clock: Option<Handle>,
     /// The hubs that wait for the next item, or for the end. A loop has at most one.
     want_items: Vec<Reply<()>>,
     /// The callbacks of `watch_subscribers`, which wait for `subscribers` to change.
@@ -113,8 +123,8 @@ impl<T: Payload + Send + Sync + 'static> Publisher<T> {
     /// than its size.
     ///
     /// The stream keeps its last `backlog` bytes, for subscribers that fall behind. It also keeps
-    /// everything since the latest key item, for new subscribers, as long as that fits in `cache`
-    /// bytes. If it does not, new subscribers wait for the next key item. A stream that has had no
+    /// everything since the key item at which new subscribers start, as long as that fits in `cache`
+    /// bytes. If it does not, they start at a later key item, or wait for the next. A stream that has had no
     /// key item keeps everything until `cache` is full, and from then on only its backlog.
     ///
     /// A stalled subscriber or loop does not make the stream keep more.
@@ -122,11 +132,24 @@ impl<T: Payload + Send + Sync + 'static> Publisher<T> {
         let state = State {
             cache: Cache::new(backlog, cache),
             subscribers: 0,
+            slowest: BTreeMap::new(),
+            hubs_added: 0,
+            virtual_clock: None,
             want_items: Vec::new(),
             want_count: Vec::new(),
             discard,
         };
         Publisher { channel: Channel { state: Arc::new(Mutex::new(state)) } }
+    }
+
+    /// Has a new subscriber start `count` key items back, for players that want more to begin with. The
+    /// default is one: the latest. If the [cache](Self::with_limits) cannot hold so many, a subscriber
+    /// starts at the oldest that it does hold. A slow subscriber still skips to the latest.
+    ///
+    /// With zero, a new subscriber is given nothing old. It starts at the next key item, or at the next
+    /// item if the stream has had no key.
+    pub fn set_cached_keys(&mut self, count: usize) {
+        lock(&self.channel.state).cache.set_cached_keys(count);
     }
 
     /// Returns the end through which loops subscribe.
@@ -149,14 +172,28 @@ impl<T: Payload + Send + Sync + 'static> Publisher<T> {
         let size = item.size();
         let item = Arc::new(item);
         let mut state = lock(&self.channel.state);
-        if kind == ItemKind::Key {
-            state.cache.next_is_key();
+        if let Some(current) = Handle::current() {
+            state.follow_if_virtual(&current);
         }
-        let evicted = state.cache.push(item, size);
+        let published = state.now();
+        let evicted = state.cache.push(Entry { item, size, published }, kind);
         let waiting = mem::take(&mut state.want_items);
         drop(state);
         wake(waiting);
         drop(evicted);
+    }
+}
+
+impl<T> State<T> {
+    fn now(&self) -> Instant {
+        self.virtual_clock.as_ref().map_or_else(crate::platform::now, Handle::now)
+    }
+
+    fn follow_if_virtual(&mut self, event_loop: &Handle) {
+        // A simulation's clock is the platform's.
+        if !event_loop.has_real_clock() && !event_loop.is_simulated() {
+            self.virtual_clock.get_or_insert_with(|| event_loop.clone());
+        }
     }
 }
 
@@ -179,7 +216,7 @@ fn discard<T: Send + 'static>(items: Deque<T>) {
 impl<T> Drop for Publisher<T> {
     fn drop(&mut self) {
         let mut state = lock(&self.channel.state);
-        state.cache.extent.has_ended = true;
+        state.cache.has_ended = true;
         let want_items = mem::take(&mut state.want_items);
         let want_count = mem::take(&mut state.want_count);
         drop(state);
@@ -192,6 +229,14 @@ impl<T: 'static> Channel<T> {
     /// How many subscribers there are, on all loops.
     pub fn subscribers(&self) -> usize {
         lock(&self.state).subscribers
+    }
+
+    /// The lag of the subscriber that is furthest behind, on any loop. It is right even while that loop is
+    /// stalled, and it does not visit the subscribers, so any thread can ask often.
+    pub fn worst_lag(&self) -> Lag {
+        let state = lock(&self.state);
+        let slowest = state.slowest.values().min_by_key(|progress| progress.next);
+        slowest.map_or_else(Lag::default, |&progress| state.cache.lag(progress, state.now()))
     }
 
     /// Calls `f` on this loop with the number of subscribers: soon, and then whenever it has
@@ -222,7 +267,7 @@ impl<T: 'static> Channel<T> {
             }
         });
         let mut state = lock(&self.state);
-        if seen == Some(state.subscribers) && !state.cache.extent.has_ended {
+        if seen == Some(state.subscribers) && !state.cache.has_ended {
             state.want_count.push(reply);
         } else {
             reply.send(());
@@ -235,21 +280,57 @@ impl<T: 'static> Channel<T> {
     }
 
     pub(super) fn extent(&self) -> Extent {
-        lock(&self.state).cache.extent
+        lock(&self.state).cache.extent()
     }
 
-    /// Fills `items` with up to `count` items from `position`, and returns the extent at that moment.
-    pub(super) fn read(&self, position: Position, count: usize, items: &mut Vec<Arc<T>>) -> Extent {
-        debug_assert!(items.is_empty(), "the first of `items` must be the one at `position`");
+    /// Fills `entries` with up to `count` items from `position`, and returns the extent at that moment.
+    pub(super) fn read(
+        &self,
+        position: Position,
+        count: usize,
+        entries: &mut Vec<Entry<Arc<T>>>,
+    ) -> Extent {
+        debug_assert!(entries.is_empty(), "the first of `entries` must be the one at `position`");
         let state = lock(&self.state);
-        items.extend(state.cache.read(position, count));
-        state.cache.extent
+        entries.extend(state.cache.read(position).take(count).cloned());
+        state.cache.extent()
+    }
+
+    /// `None` if the item is not kept.
+    pub(super) fn published_at(&self, position: Position) -> Option<Instant> {
+        lock(&self.state).cache.read(position).next().map(|entry| entry.published)
+    }
+
+    pub(super) fn lag(&self, progress: Progress) -> Lag {
+        let state = lock(&self.state);
+        state.cache.lag(progress, state.now())
+    }
+
+    pub(super) fn add_hub(&self, event_loop: &Handle) -> HubKey {
+        let mut state = lock(&self.state);
+        state.follow_if_virtual(event_loop);
+        state.hubs_added += 1;
+        HubKey(state.hubs_added)
+    }
+
+    pub(super) fn set_slowest(&self, hub: HubKey, slowest: Option<Progress>) {
+        let mut state = lock(&self.state);
+        match slowest {
+            Some(progress) => state.slowest.insert(hub, progress),
+            None => state.slowest.remove(&hub),
+        };
+    }
+
+    #[cfg(feature = "net")]
+    pub(super) fn count_as_subscriber(&self) -> StandIn<T> {
+        self.change_count(|count| count + 1);
+        StandIn(self.clone())
     }
 
     /// Sends `reply` once the extent is no longer `seen`, or will never change.
-    pub(super) fn wake_after(&self, seen: Extent, reply: Reply<()>) {
+    pub(super) fn wake_after(&self, seen: &Extent, reply: Reply<()>) {
         let mut state = lock(&self.state);
-        if state.cache.extent == seen && !seen.has_ended {
+        if state.cache.extent() == *seen && !seen.has_ended {
             state.want_items.push(reply);
         } else {
             reply.send(());
@@ -263,6 +344,13 @@ impl<T: 'static> Channel<T> {
         let waiting = mem::take(&mut state.want_count);
         drop(state);
         wake(waiting);
+    }
+}
+
+#[cfg(feature = "net")]
+impl<T> Drop for StandIn<T> {
+    fn drop(&mut self) {
+        self.0.change_count(|count| count - 1);
     }
 }
 

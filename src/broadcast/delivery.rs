@@ -6,8 +6,8 @@
 pub enum Delivery<'a, T> {
     /// The next item.
     Item(&'a T),
-    /// The subscriber fell behind, and missed this many items. It goes on from where a new
-    /// subscriber would [start](super#where-a-subscriber-starts).
+    /// The subscriber fell behind, and missed this many items. It goes on from the latest key
+    /// item, or from the newest item if the stream has had no key.
     Skipped(u64),
     /// The subscriber fell behind, and has been unsubscribed. This is the last call.
     Dropped,
@@ -28,7 +28,8 @@ pub enum Demand {
     Stop,
 }
 
-/// What happens to a subscriber whose next item the channel no longer keeps.
+/// What happens to a subscriber whose next item the channel no longer keeps, or that is past its [limit on
+/// lag](super::Subscription::set_max_lag).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WhenSlow {

@@ -1,50 +1,62 @@
 //! One loop's subscribers to one channel.
 //!
-//! The channel wakes the hub, not each subscriber. The hub then *sweeps* its table: it puts each subscriber
-//! in a queue, and serves that queue with one delivery in each step, so that timers can fire in between.
+//! The hub waits for its channel on behalf of them all. It gives each subscriber its waiting items in a
+//! *run*, so that what the subscriber sends shares a write. It makes one delivery in each step, so that
+//! timers can fire in between.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use super::cache::{Extent, Position};
-use super::channel::Channel;
+use super::cache::{Entry, Extent};
+use super::channel::{Channel, HubKey};
 use super::delivery::{Delivery, Demand};
-use super::subscriber::{Due, Subscriber};
-use crate::collections::Deque;
-use crate::event_loop::layer::LayerState;
-use crate::{Context, LocalHandle};
+use super::lag::{Census, Lag, Position};
+use super::reader::Due;
+use super::roster::Roster;
+use super::subscriber::{After, Subscriber};
+use crate::event_loop::layer::{LayerState, Run};
+use crate::{Context, LocalHandle, Precision, TimerId};
 
 /// How many items are fetched at once, and how many one subscriber gets before the next is served.
-const BATCH: usize = 64;
+const MAX_RUN: usize = 256;
+/// How late a paused subscriber may be dropped for its lag.
+const LAG_SLACK: Duration = Duration::from_millis(1);
 
 /// A hub is kept alive by its subscriptions, and by the callback with which it waits for its channel.
 pub(super) struct Hub<T> {
     channel: Channel<T>,
+    key: HubKey,
     local: LocalHandle,
-    /// The keys rise in the order of joining.
-    subscribers: RefCell<BTreeMap<u64, Rc<Subscriber<T>>>>,
-    next_key: Cell<u64>,
-    /// The key from which the sweep goes on. `None` if no sweep is in progress.
-    sweep_from: Cell<Option<u64>>,
-    /// The channel has changed since the last sweep began.
-    needs_sweep: Cell<bool>,
-    /// Subscribers that may be due a delivery.
-    queue: RefCell<Deque<Rc<Subscriber<T>>>>,
-    /// `serve_all` is working through the queue, or has been deferred to do so.
+    subscribers: Cell<usize>,
+    roster: RefCell<Roster<T>>,
+    census: RefCell<Census>,
+    /// `serve_all` is working through the roster, or has been deferred to do so.
     is_serving: Cell<bool>,
+    run: Rc<Run>,
     /// The channel's extent when the hub last looked.
-    extent: Cell<Extent>,
+    extent: RefCell<Extent>,
     fetched: RefCell<Fetched<T>>,
+    /// Starts a sweep when the first paused subscriber passes its limit on lag.
+    lag_timer: Cell<Option<(Instant, TimerId)>>,
 }
 
 /// Consecutive items from the channel. Subscribers that are at the same place share them, and so take the
 /// channel's lock only once between them.
 struct Fetched<T> {
     first: Position,
-    items: Vec<Arc<T>>,
+    entries: Vec<Entry<Arc<T>>>,
+}
+
+/// What `serve_all` does in its next step.
+enum Step<T> {
+    NextSubscriber,
+    /// Goes on with a run, which has had this many deliveries.
+    Continue(Rc<Subscriber<T>>, usize),
+    FlushRun,
 }
 
 /// A loop's hubs for items of type `T`, by their channel's identity.
@@ -58,6 +70,7 @@ impl<T: 'static> LayerState for Hubs<T> {
     }
 }
 
+// Joining and leaving.
 impl<T: 'static> Hub<T> {
     /// This loop's hub for `channel`, which is created if there is none.
     pub(super) fn of(cx: &mut Context, channel: &Channel<T>) -> Rc<Hub<T>> {
@@ -68,15 +81,16 @@ impl<T: 'static> Hub<T> {
         }
         let hub = Rc::new(Hub {
             channel: channel.clone(),
+            key: channel.add_hub(&cx.handle()),
             local: cx.local_handle(),
-            subscribers: RefCell::default(),
-            next_key: Cell::new(0),
-            sweep_from: Cell::new(None),
-            needs_sweep: Cell::new(false),
-            queue: RefCell::default(),
+            subscribers: Cell::new(0),
+            roster: RefCell::default(),
+            census: RefCell::default(),
             is_serving: Cell::new(false),
-            extent: Cell::new(channel.extent()),
-            fetched: RefCell::new(Fetched { first: 0, items: Vec::new() }),
+            run: Rc::default(),
+            extent: RefCell::new(channel.extent()),
+            fetched: RefCell::new(Fetched { first: 0, entries: Vec::new() }),
+            lag_timer: Cell::new(None),
         });
         hubs.by_channel.borrow_mut().insert(channel.identity(), Rc::downgrade(&hub));
         Rc::clone(&hub).wait_for_change(cx);
@@ -84,137 +98,200 @@ impl<T: 'static> Hub<T> {
     }
 
     pub(super) fn add(self: &Rc<Self>, subscriber: &Rc<Subscriber<T>>) {
-        let key = self.next_key.get();
-        self.next_key.set(key + 1);
-        subscriber.key.set(key);
-        self.subscribers.borrow_mut().insert(key, Rc::clone(subscriber));
+        self.subscribers.update(|count| count + 1);
         self.channel.change_count(|count| count + 1);
-        // With a stale extent, a subscriber that must wait for the next key item could start at an old one.
-        self.extent.set(self.channel.extent());
+        // The subscriber may be further on than the hub has seen.
+        self.look_at_channel();
+        self.recount(subscriber);
         self.serve_soon(subscriber);
     }
 
     /// Unsubscribes `subscriber`, unless that has been done already.
-    pub(super) fn remove(&self, subscriber: &Subscriber<T>) {
-        if subscriber.demand.get() == Demand::Stop {
+    pub(super) fn remove(self: &Rc<Self>, subscriber: &Subscriber<T>) {
+        if subscriber.demand.replace(Demand::Stop) == Demand::Stop {
             return;
         }
-        subscriber.demand.set(Demand::Stop);
-        let removed = self.subscribers.borrow_mut().remove(&subscriber.key.get());
-        debug_assert!(removed.is_some(), "a subscriber is in the table until it stops");
+        self.subscribers.update(|count| count - 1);
         self.channel.change_count(|count| count - 1);
+        self.recount(subscriber);
+        if self.roster.borrow().is_mostly_stopped(self.subscribers.get()) {
+            self.roster.borrow_mut().request_sweep();
+            self.start_serving_soon();
+        }
     }
 
     pub(super) fn serve_soon(self: &Rc<Self>, subscriber: &Rc<Subscriber<T>>) {
-        self.enqueue(subscriber);
-        if !self.is_serving.get() {
-            self.is_serving.set(true);
+        self.roster.borrow_mut().enqueue(Rc::clone(subscriber));
+        self.start_serving_soon();
+    }
+
+    fn start_serving_soon(self: &Rc<Self>) {
+        if !self.is_serving.replace(true) {
             let hub = Rc::clone(self);
             // An error means that the loop is gone.
             _ = self.local.defer(move |cx| hub.serve_all(cx));
         }
     }
+}
+
+// Following the channel.
+impl<T: 'static> Hub<T> {
+    pub(super) fn look_at_channel(&self) {
+        self.extent.replace(self.channel.extent());
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        *self.extent.borrow()
+    }
 
     /// Asks the channel to call `on_change` at its next change.
     fn wait_for_change(self: Rc<Self>, cx: &mut Context) {
         let channel = self.channel.clone();
-        let seen = self.extent.get();
+        let seen = self.extent();
         let reply = cx.on_notice(move |cx, notice| self.on_change(cx, notice.is_ok()));
-        channel.wake_after(seen, reply);
+        channel.wake_after(&seen, reply);
     }
 
     /// `was_notified` is false if the loop has given up on the wait, because it is shutting down.
     fn on_change(self: Rc<Self>, cx: &mut Context, was_notified: bool) {
-        self.extent.set(self.channel.extent());
-        self.needs_sweep.set(true);
-        if was_notified && !self.extent.get().has_ended && !self.subscribers.borrow().is_empty() {
+        self.look_at_channel();
+        if was_notified && !self.extent.borrow().has_ended && self.subscribers.get() > 0 {
             Rc::clone(&self).wait_for_change(cx);
         } else if let Some(hubs) = cx.existing_layer::<Hubs<T>>() {
             // This hub waits no more, so a later subscriber needs a new one.
             hubs.by_channel.borrow_mut().remove(&self.channel.identity());
         }
-        if !self.is_serving.get() {
-            self.is_serving.set(true);
+        self.sweep(cx);
+    }
+
+    fn sweep(self: Rc<Self>, cx: &mut Context) {
+        self.roster.borrow_mut().request_sweep();
+        if !self.is_serving.replace(true) {
             self.serve_all(cx);
         }
     }
 
-    fn enqueue(&self, subscriber: &Rc<Subscriber<T>>) {
-        if !subscriber.is_queued.get() {
-            subscriber.is_queued.set(true);
-            self.queue.borrow_mut().push_back(Rc::clone(subscriber));
+    /// Returns `None` if the channel no longer keeps the item.
+    #[inline]
+    fn entry_at(&self, position: Position) -> Option<Entry<Arc<T>>> {
+        let Fetched { first, entries } = &mut *self.fetched.borrow_mut();
+        if !(*first..*first + entries.len() as u64).contains(&position) {
+            entries.clear();
+            *first = position;
+            self.extent.replace(self.channel.read(position, MAX_RUN, entries));
+        }
+        entries.get((position - *first) as usize).cloned()
+    }
+}
+
+// Lag.
+impl<T: 'static> Hub<T> {
+    pub(super) fn lag(&self, subscriber: &Subscriber<T>) -> Lag {
+        match subscriber.reader.borrow().progress() {
+            Some(progress) if subscriber.demand.get() != Demand::Stop => self.channel.lag(progress),
+            _ => Lag::default(),
         }
     }
 
-    /// Makes one delivery in each step, until no subscriber is due any.
+    /// Brings the census up to date for one subscriber, and tells the channel if the slowest has changed.
+    fn recount(&self, subscriber: &Subscriber<T>) {
+        let has_stopped = subscriber.demand.get() == Demand::Stop;
+        let now_at = subscriber.reader.borrow().progress().filter(|_| !has_stopped);
+        let was_at = subscriber.counted_at.replace(now_at);
+        if was_at == now_at {
+            return;
+        }
+        let mut census = self.census.borrow_mut();
+        let slowest = census.slowest();
+        if let Some(progress) = now_at {
+            census.add(progress);
+        }
+        if let Some(progress) = was_at {
+            census.remove(progress);
+        }
+        if census.slowest() != slowest {
+            self.channel.set_slowest(self.key, census.slowest());
+        }
+    }
+
+    /// Has a sweep begin once `deadline` has passed, unless one is to begin sooner.
+    fn sweep_after(self: &Rc<Self>, cx: &mut Context, deadline: Instant) {
+        if self.lag_timer.get().is_some_and(|(armed, _)| armed <= deadline) {
+            return;
+        }
+        let Some(passed) = deadline.checked_add(Duration::from_nanos(1)) else { return };
+        let hub = Rc::downgrade(self);
+        let timer = cx.timer().precision(Precision::Within(LAG_SLACK)).at(passed, move |cx| {
+            if let Some(hub) = hub.upgrade() {
+                hub.lag_timer.set(None);
+                hub.sweep(cx);
+            }
+        });
+        if let Some((_, later)) = self.lag_timer.replace(Some((deadline, timer))) {
+            cx.cancel(later);
+        }
+    }
+}
+
+// Serving.
+impl<T: 'static> Hub<T> {
+    /// Makes one delivery or one flush in each step, until no subscriber is due anything.
     fn serve_all(self: Rc<Self>, cx: &mut Context) {
         debug_assert!(self.is_serving.get(), "two callers could serve the queue at once");
-        // The subscriber that is partway through its batch, and how many deliveries it has had.
-        let mut current = None;
+        let mut next = Step::NextSubscriber;
         cx.run_in_steps(move |cx| {
-            let next = current.take().or_else(|| Some((self.dequeue()?, 0)));
-            let Some((subscriber, served)) = next else {
-                self.is_serving.set(false);
-                self.fetched.borrow_mut().items.clear();
-                return ControlFlow::Break(());
+            let (subscriber, served) = match std::mem::replace(&mut next, Step::FlushRun) {
+                Step::Continue(subscriber, served) => (subscriber, served),
+                Step::FlushRun if cx.flush_run(&self.run) => return ControlFlow::Continue(()),
+                Step::FlushRun | Step::NextSubscriber => {
+                    let Some(subscriber) = self.roster.borrow_mut().next() else {
+                        self.is_serving.set(false);
+                        self.fetched.borrow_mut().entries.clear();
+                        return ControlFlow::Break(());
+                    };
+                    (subscriber, 0)
+                }
             };
-            match cx.contain(|cx| self.serve(cx, &subscriber)) {
-                Some(true) if served + 1 < BATCH => current = Some((subscriber, served + 1)),
-                Some(true) => self.enqueue(&subscriber),
-                // This may be the last reference, and the callback's destructor may panic.
-                Some(false) | None => _ = cx.contain(|_| drop(subscriber)),
+            // The hub may hold the last reference to an item, whose destructor may panic.
+            let after = cx.contain(|cx| self.serve(cx, &subscriber, served));
+            match after.unwrap_or(After::MoreItems) {
+                After::MoreItems if served + 1 < MAX_RUN => {
+                    next = Step::Continue(subscriber, served + 1);
+                }
+                After::MoreItems => {
+                    self.recount(&subscriber);
+                    self.roster.borrow_mut().enqueue(subscriber);
+                }
+                After::Nothing => self.put_aside(cx, subscriber),
             }
             ControlFlow::Continue(())
         });
     }
 
-    fn dequeue(&self) -> Option<Rc<Subscriber<T>>> {
-        self.advance_sweep();
-        let subscriber = self.queue.borrow_mut().pop_front()?;
-        subscriber.is_queued.set(false);
-        Some(subscriber)
-    }
-
-    /// Queues the sweep's next subscriber, and starts a new sweep if one is needed. Queueing all the
-    /// subscribers at once could take long enough to make a timer late.
-    fn advance_sweep(&self) {
-        loop {
-            let from = match self.sweep_from.get() {
-                Some(from) => from,
-                None if self.needs_sweep.get() => {
-                    self.needs_sweep.set(false);
-                    0
-                }
-                None => return,
-            };
-            match self.subscribers.borrow().range(from..).next() {
-                Some((key, subscriber)) => {
-                    self.sweep_from.set(Some(key + 1));
-                    self.enqueue(subscriber);
-                    return;
-                }
-                None => self.sweep_from.set(None),
-            }
-        }
-    }
-
-    /// Makes at most one delivery to a subscriber. Returns whether it may be due another.
-    fn serve(&self, cx: &mut Context, subscriber: &Subscriber<T>) -> bool {
+    /// Makes at most one delivery to a subscriber, which has had `served` in this run. Returns whether it may
+    /// be due another.
+    #[inline]
+    fn serve(
+        self: &Rc<Self>,
+        cx: &mut Context,
+        subscriber: &Subscriber<T>,
+        served: usize,
+    ) -> After {
         if subscriber.demand.get() == Demand::Stop {
-            return false;
+            return After::Nothing;
         }
-        let item;
-        let delivery = match subscriber.due(self.extent.get()) {
-            Due::Nothing => return false,
-            Due::Item(position) => {
+        let entry;
+        let delivery = match self.due(cx, subscriber) {
+            Due::Nothing => return After::Nothing,
+            Due::Item(next) => {
                 // If the item has just been evicted, the next call sees that in the new extent.
-                let Some(found) = self.item_at(position) else { return true };
-                subscriber.advance_to(position + 1);
-                item = found;
-                Delivery::Item(&*item)
+                let Some(found) = self.entry_at(next.position) else { return After::MoreItems };
+                entry = found;
+                subscriber.reader.borrow_mut().advance_to(next.after(entry.size));
+                Delivery::Item(&*entry.item)
             }
             Due::Skipped { count, to } => {
-                subscriber.advance_to(to);
+                subscriber.reader.borrow_mut().skip_to(to, cx.now());
                 Delivery::Skipped(count)
             }
             Due::Dropped => Delivery::Dropped,
@@ -223,7 +300,12 @@ impl<T: 'static> Hub<T> {
         if matches!(delivery, Delivery::Dropped | Delivery::Ended) {
             self.remove(subscriber);
         }
-        let demand = subscriber.callback.borrow_mut()(cx, delivery);
+        let is_behind = subscriber.reader.borrow().is_behind(&self.extent.borrow());
+        let after = if is_behind { After::MoreItems } else { After::Nothing };
+        let call = |cx: &mut Context| subscriber.callback.borrow_mut()(cx, delivery, after);
+        // What a lone item sends leaves at once.
+        let is_lone = served == 0 && after == After::Nothing;
+        let demand = if is_lone { call(cx) } else { cx.in_run(&self.run, call) };
         match demand {
             Demand::More => {}
             // The callback may have dropped its own subscription, which a pause must not undo.
@@ -232,21 +314,54 @@ impl<T: 'static> Hub<T> {
             }
             Demand::Pause | Demand::Stop => self.remove(subscriber),
         }
-        if subscriber.demand.get() == Demand::Stop {
-            // What the callback holds need not wait for the subscription to be dropped.
-            cx.contain(|_| drop(subscriber.callback.replace(Box::new(|_, _| Demand::Stop))));
-        }
-        true
+        if self.extent.borrow().has_ended { After::MoreItems } else { after }
     }
 
-    /// Returns `None` if the channel no longer keeps the item.
-    fn item_at(&self, position: Position) -> Option<Arc<T>> {
-        let Fetched { first, items } = &mut *self.fetched.borrow_mut();
-        if !(*first..*first + items.len() as u64).contains(&position) {
-            items.clear();
-            *first = position;
-            self.extent.set(self.channel.read(position, BATCH, items));
+    #[inline]
+    fn due(&self, cx: &Context, subscriber: &Subscriber<T>) -> Due {
+        let demand = subscriber.demand.get();
+        let mut reader = subscriber.reader.borrow_mut();
+        reader.find_start(&self.extent.borrow());
+        let needs_time = demand == Demand::Pause || reader.max_lag.is_some();
+        if needs_time
+            && reader.is_behind(&self.extent.borrow())
+            && let Some(progress) = reader.progress().filter(|it| it.published.is_none())
+            && let Some(published) = self.published_at(progress.next.position)
+        {
+            reader.note_published(published);
         }
-        items.get((position - *first) as usize).cloned()
+        reader.due(demand, &self.extent.borrow(), || cx.now())
+    }
+
+    /// Unlike `entry_at`, this fetches nothing, since a paused subscriber wants no items.
+    fn published_at(&self, position: Position) -> Option<Instant> {
+        let Fetched { first, entries } = &*self.fetched.borrow();
+        let index = position.checked_sub(*first).and_then(|index| usize::try_from(index).ok());
+        match index.and_then(|index| entries.get(index)) {
+            Some(entry) => Some(entry.published),
+            None => self.channel.published_at(position),
+        }
+    }
+
+    /// Lists a subscriber that is due nothing for the next sweep, unless only the user can change that.
+    fn put_aside(self: &Rc<Self>, cx: &mut Context, subscriber: Rc<Subscriber<T>>) {
+        let demand = subscriber.demand.get();
+        if demand == Demand::Stop {
+            // What the callback holds need not wait for the subscription to be dropped.
+            cx.contain(|_| drop(subscriber.take_callback()));
+            return;
+        }
+        self.recount(&subscriber);
+        if demand == Demand::Pause {
+            let reader = *subscriber.reader.borrow();
+            let has_noted_time = reader.progress().is_some_and(|it| it.published.is_some());
+            if has_noted_time && !reader.drops_when_slow() {
+                return;
+            }
+            if let Some(deadline) = reader.deadline() {
+                self.sweep_after(cx, deadline);
+            }
+        }
+        self.roster.borrow_mut().await_sweep(subscriber);
     }
 }

@@ -3,12 +3,15 @@
 use std::any::type_name_of_val;
 use std::fmt;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::channel::Channel;
 use super::delivery::{Delivery, Demand, WhenSlow};
 use super::hub::Hub;
-use super::subscriber::{Callback, Subscriber};
-use crate::{Context, PanicEnds};
+use super::lag::Lag;
+use super::reader::Reader;
+use super::subscriber::{After, Subscriber};
+use crate::Context;
 
 /// Keeps a subscriber's callback subscribed. **Dropping it unsubscribes.**
 ///
@@ -60,6 +63,9 @@ impl<T: 'static> Channel<T> {
     /// Calls `f` on this loop with each item, from the stream's
     /// [starting point](super#where-a-subscriber-starts). The first call comes after this returns.
     ///
+    /// Items that are waiting come one after another, and what `f` sends to a connection for them shares
+    /// a write. Timers still fire between the calls.
+    ///
     /// A panic in `f` ends this subscription only. After its last call, `f` is dropped.
     pub fn subscribe(
         &self,
@@ -67,15 +73,9 @@ impl<T: 'static> Channel<T> {
         when_slow: WhenSlow,
         mut f: impl FnMut(&mut Context, Delivery<'_, T>) -> Demand + 'static,
     ) -> Subscription<T> {
-        let callback: Callback<T> = Box::new(move |cx, delivery| {
-            let name = type_name_of_val(&f);
-            let deliver = |cx: &mut Context| cx.run_as(name, |cx| f(cx, delivery));
-            cx.contain_as(PanicEnds::Subscription, || name, deliver).unwrap_or(Demand::Stop)
-        });
-        let subscriber = Rc::new(Subscriber::new(self.extent(), when_slow, callback));
-        let hub = Hub::of(cx, self);
-        hub.add(&subscriber);
-        Subscription { hub, subscriber }
+        let reader = Reader::new(&self.extent(), when_slow, cx.now());
+        let name = type_name_of_val(&f);
+        Subscription::start(cx, self, reader, name, move |cx, delivery, _| f(cx, delivery))
     }
 }
 
@@ -87,11 +87,65 @@ impl<T> Subscription<T> {
             self.hub.serve_soon(&self.subscriber);
         }
     }
+
+    /// How far the subscriber is behind the publisher. It is zero once the subscription has ended.
+    pub fn lag(&self) -> Lag {
+        self.hub.lag(&self.subscriber)
+    }
+
+    /// Treats the subscriber as [slow](WhenSlow) once its next item has waited for longer than `limit`.
+    /// The default is `Duration::MAX`, which is no limit.
+    ///
+    /// The wait counts from when the item was published, or from when the subscriber joined or last
+    /// skipped if that is later. So an old key item does not make a new subscriber slow. A subscriber that
+    /// is to skip, and has no key item ahead of it, goes on until one comes.
+    pub fn set_max_lag(&self, limit: Duration) {
+        self.subscriber.reader.borrow_mut().max_lag = (limit != Duration::MAX).then_some(limit);
+        self.hub.serve_soon(&self.subscriber);
+    }
+
+    /// Skips to the latest key item, or to the newest item if the stream has had no key, whatever the
+    /// subscriber's [`WhenSlow`]. Its next delivery is then [`Skipped`](Delivery::Skipped). A paused
+    /// subscriber skips when it resumes, to the item that is the latest by then.
+    ///
+    /// It does nothing if there is no such item ahead of the subscriber's next.
+    pub fn skip_to_latest(&self) {
+        self.hub.look_at_channel();
+        self.subscriber.reader.borrow_mut().ask_to_skip(&self.hub.extent());
+        self.hub.serve_soon(&self.subscriber);
+    }
+
+    /// Subscribes `f` at the reader's place. `name` is that of the user's closure.
+    pub(super) fn start(
+        cx: &mut Context,
+        channel: &Channel<T>,
+        reader: Reader,
+        name: &'static str,
+        f: impl FnMut(&mut Context, Delivery<'_, T>, After) -> Demand + 'static,
+    ) -> Subscription<T> {
+        let subscriber = Rc::new(Subscriber::new(reader, name, f));
+        let hub = Hub::of(cx, channel);
+        hub.add(&subscriber);
+        Subscription { hub, subscriber }
+    }
+
+    #[cfg(feature = "net")]
+    pub(super) fn pause(&self) {
+        if self.subscriber.demand.get() == Demand::More {
+            self.subscriber.demand.set(Demand::Pause);
+        }
+    }
+
+    #[cfg(feature = "net")]
+    pub(super) fn reader(&self) -> Reader {
+        *self.subscriber.reader.borrow()
+    }
 }
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
         self.hub.remove(&self.subscriber);
+        drop(self.subscriber.take_callback());
     }
 }
 

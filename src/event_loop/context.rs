@@ -96,6 +96,8 @@ pub struct Context<Unsized: ?Sized = [()]> {
     // What a callback finds in place, and what happens around it.
     pub(super) storage: Storage,
     pub(super) requester: Option<Requester>,
+    #[cfg(any(feature = "broadcast", feature = "net"))]
+    pub(super) runs: super::layer::Runs,
     pub(super) panics: Panics,
     pub(super) recorder: Option<Box<Recorder>>,
     /// A loop has an observer only if it has a recorder.
@@ -145,6 +147,8 @@ impl Context {
             shutdown: Shutdown::new(options.drain_timeout),
             storage: Storage::new(),
             requester: None,
+            #[cfg(any(feature = "broadcast", feature = "net"))]
+            runs: Default::default(),
             panics: Panics::new(options.panic_policy, options.on_panic),
             recorder,
             observer: None,

@@ -47,6 +47,7 @@ use std::io;
 pub(crate) use crate::util::explain;
 
 pub use crate::sys::BorrowedSocket;
+pub use crate::util::Rate;
 pub use address::Address;
 /// A shared, immutable buffer, from the `bytes` crate.
 #[doc(no_inline)]
@@ -54,6 +55,8 @@ pub use bytes::Bytes;
 pub use close_reason::{CloseReason, Closes};
 pub use resolve::resolve;
 pub use target::ToAddresses;
+#[cfg(feature = "broadcast")]
+pub(crate) use tcp::Attachment;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, Decoded, Filter, Framing, KeepOpen,
     Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer, TcpServerBuilder,

@@ -13,6 +13,11 @@ use crate::sys::stream;
 const DEFAULT_IDLE: Duration = Duration::from_secs(120);
 const DEFAULT_PROBES: Probes = Probes { interval: Duration::from_secs(15), count: 8 };
 
+/// The system reports room when half of this is left, which lasts a 10 Gbit/s path for 50 µs. Without a limit,
+/// a stalled peer holds megabytes of stale bytes in the kernel. When its window opens, the kernel transmits
+/// them all in one go, which takes up to a millisecond of the loop's time.
+const DEFAULT_UNSENT_LIMIT: usize = 128 << 10;
+
 /// The longest keep-alive time, and the most probes, that every system takes. Linux has the lowest limits.
 const MAX_KEEPALIVE_SECONDS: u64 = 32_767;
 const MAX_PROBES: u32 = 127;
@@ -28,6 +33,8 @@ pub(crate) struct StreamOptions {
     pub(super) probes: Option<Probes>,
     pub(super) send_buffer: Option<usize>,
     pub(super) recv_buffer: Option<usize>,
+    /// `usize::MAX` is no limit.
+    pub(super) unsent_limit: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,24 +85,26 @@ impl StreamOptions {
         Ok(())
     }
 
-    /// Refuses what a Unix socket cannot do: it never delays a write, and never sends probes.
+    /// Refuses what a Unix socket cannot do: it never delays or keeps a write, and never sends probes.
     pub(super) fn check_for_unix(&self) -> io::Result<()> {
         let name = match self {
             StreamOptions { nodelay: Some(false), .. } => "nodelay(false)",
             StreamOptions { keepalive: Some(Keepalive::After(_)), .. } => "keepalive",
             StreamOptions { probes: Some(_), .. } => "keepalive_probes",
+            StreamOptions { unsent_limit: Some(..usize::MAX), .. } => "unsent_limit",
             _ => return Ok(()),
         };
         let message = format!("`{name}` is for TCP, and this is a Unix socket");
         Err(io::Error::new(ErrorKind::Unsupported, message))
     }
 
-    /// The options for a socket that the user may have made. If that socket has keep-alive already,
-    /// the default does not replace it.
+    /// The options for a socket that the user may have made. If that socket has keep-alive or a limit
+    /// on unsent bytes already, the default does not replace it.
     pub(crate) fn for_adopted(mut self, socket: &Socket) -> StreamOptions {
         if self.keepalive.is_none() && self.probes.is_none() && socket.has_keepalive() {
             self.keepalive = Some(Keepalive::AsAdopted);
         }
+        self.unsent_limit = self.unsent_limit.or_else(|| socket.unsent_limit());
         self
     }
 
@@ -109,11 +118,20 @@ impl StreamOptions {
         if self.nodelay.is_some() {
             nodelay.map_err(|error| explain(error, "set `nodelay`"))?;
         }
+        self.apply_bounds(socket)
+    }
+
+    /// Sets only the options that bound what a vanished or stalled peer costs, on a TCP socket.
+    pub(crate) fn apply_bounds(&self, socket: &Socket) -> io::Result<()> {
+        let limited = socket.set_unsent_limit(self.unsent_limit.unwrap_or(DEFAULT_UNSENT_LIMIT));
+        // A system that has no such option has no limit either.
+        if matches!(self.unsent_limit, Some(..usize::MAX)) {
+            limited.map_err(|error| explain(error, "set `unsent_limit`"))?;
+        }
         self.apply_keepalive(socket)
     }
 
-    /// Sets only the keep-alive options, on a TCP socket.
-    pub(crate) fn apply_keepalive(&self, socket: &Socket) -> io::Result<()> {
+    fn apply_keepalive(&self, socket: &Socket) -> io::Result<()> {
         let explained = |error| explain(error, "set `keepalive`");
         let idle = match self.keepalive {
             Some(Keepalive::AsAdopted) => return Ok(()),

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::bucket::{Bucket, Rate};
 use super::flow::Flow;
 use super::limits::{Limits, WhenFull};
 use super::pacer::Pacer;
+use crate::util::{Bucket, Rate};
 use crate::{Context, Payload, Precision};
 
 /// The options of a [`Pacer`].

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use super::bucket::Bucket;
 use super::frame::{Frame, SizedPacket};
 use super::lane::{End, Lane, LaneQueue, NextPacket};
 use super::limits::{Limits, WhenFull};
 use super::report::{DropReason, Dropped, PacerStats};
+use crate::util::Bucket;
 use crate::util::ITEM_OVERHEAD;
 
 /// Decides which packet goes when, and which frames are dropped.
@@ -204,7 +204,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::pace::bucket::Rate;
+    use crate::util::Rate;
 
     const MS: Duration = Duration::from_millis(1);
 

@@ -25,7 +25,6 @@
 //! ```
 
 // The logic, which takes the time as an argument and runs none of the user's code.
-mod bucket;
 mod flow;
 mod frame;
 mod lane;
@@ -37,7 +36,7 @@ mod builder;
 mod driver;
 mod pacer;
 
-pub use bucket::Rate;
+pub use crate::util::Rate;
 pub use builder::PacerBuilder;
 pub use lane::Lane;
 pub use limits::WhenFull;

@@ -5,12 +5,12 @@ use std::fmt;
 use std::rc::{Rc, Weak};
 use std::time::Instant;
 
-use super::bucket::Rate;
 use super::driver::{Driver, OnDroppedSlot};
 use super::flow::Flow;
 use super::frame::{Frame, SizedPacket};
 use super::lane::Lane;
 use super::report::{Dropped, PacerStats};
+use crate::util::Rate;
 use crate::{Context, LocalHandle, Payload, Precision};
 
 /// Queues packets, and releases them evenly at a set rate.

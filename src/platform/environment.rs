@@ -11,7 +11,7 @@ use crate::sys::Families;
 use crate::util::panic_message;
 
 /// The time, for code that has no loop to ask.
-#[cfg(any(feature = "net", feature = "task"))]
+#[cfg(any(feature = "broadcast", feature = "net", feature = "task"))]
 #[inline]
 pub(crate) fn now() -> std::time::Instant {
     match SimulatedHost::current() {

@@ -29,7 +29,7 @@ mod socket;
 #[cfg(feature = "net")]
 mod stream;
 
-#[cfg(any(feature = "net", feature = "task"))]
+#[cfg(any(feature = "broadcast", feature = "net", feature = "task"))]
 pub(crate) use environment::now;
 #[cfg(feature = "net")]
 pub(crate) use environment::{date, look_up, look_up_delay, next_id, random};

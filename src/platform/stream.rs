@@ -65,6 +65,19 @@ impl Socket {
         either!(self, it => it.keepalive(), it => it.has_keepalive()).unwrap_or(false)
     }
 
+    pub(crate) fn set_unsent_limit(&self, bytes: usize) -> io::Result<()> {
+        match self {
+            Socket::System(socket) => stream::set_unsent_limit(socket, bytes),
+            #[cfg(feature = "sim")]
+            Socket::Simulated(socket) => socket.set_option(SocketOption::UnsentLimit(bytes)),
+        }
+    }
+
+    /// The limit that a socket of the user's came with.
+    pub(crate) fn unsent_limit(&self) -> Option<usize> {
+        self.system().ok().and_then(stream::unsent_limit)
+    }
+
     /// Makes closing the socket reset the connection.
     pub(crate) fn reset_when_dropped(&self) -> io::Result<()> {
         match self {
@@ -153,6 +166,11 @@ impl<S: SystemSocket> Socket<S> {
         either!(self, it => stream::send(&it.view(), bytes), it => it.write(&[IoSlice::new(bytes)]))
     }
 
+    pub(crate) fn send_vectored(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        either!(self, it => stream::send_vectored(&it.view(), buffers), it => it.write(buffers))
+    }
+
+    #[cfg(feature = "task")]
     pub(crate) fn send_piece(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
         either!(self, it => stream::send_piece(&it.view(), buffers), it => it.write(buffers))
     }

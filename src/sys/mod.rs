@@ -50,7 +50,7 @@ pub use poller::{Interest, Source};
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 pub(crate) use socket::Unfilled;
 #[cfg(feature = "net")]
-pub(crate) use socket::{acks, allow_ipv4_too, forked, stream, unsent};
+pub(crate) use socket::{acks, allow_ipv4_too, forked, stream};
 pub(crate) use thread::{Scheduling, Usage, affinity, usage};
 
 /// Turns the -1 of a failed C call into the system's error.

@@ -1,5 +1,7 @@
 //! Small tools that several layers need. They import nothing from the rest of the library.
 
+#[cfg(any(feature = "net", feature = "pace"))]
+mod bucket;
 mod counter;
 mod explain;
 mod hook;
@@ -8,6 +10,10 @@ mod panics;
 #[cfg(any(feature = "broadcast", feature = "pace"))]
 mod payload;
 
+#[cfg(any(feature = "net", feature = "pace"))]
+pub(crate) use bucket::Bucket;
+#[cfg(any(feature = "net", feature = "pace"))]
+pub use bucket::Rate;
 pub(crate) use counter::Counter;
 pub(crate) use explain::explain;
 pub(crate) use hook::Hook;

@@ -27,6 +27,7 @@ mod links;
 mod look_ups;
 mod rig;
 mod seeds;
+mod shaping;
 mod sharing;
 mod stalls;
 #[cfg(feature = "task")]

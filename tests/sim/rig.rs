@@ -44,7 +44,7 @@ pub(crate) struct Observer {
     pub(crate) events: Log<(Duration, String)>,
     /// The bytes of each call of `on_data`.
     pub(crate) pieces: Log<(Duration, Vec<u8>)>,
-    ids: Log<ConnectionId>,
+    pub(crate) ids: Log<ConnectionId>,
     received_len: Arc<AtomicUsize>,
 }
 

@@ -13,7 +13,7 @@ use crate::common::*;
 use crate::rig::*;
 
 /// More than the server's receive buffer takes, so that the rest stays with the client.
-const BULK: usize = 400_000;
+const BULK: usize = 350_000;
 /// When the server's program turns to a connection. A test causes its fault before this.
 const SERVER_WAKES: Duration = Duration::from_secs(2);
 

@@ -9,6 +9,8 @@ mod common;
 mod congestion;
 mod dates;
 mod event_loop;
+#[cfg(feature = "net")]
+mod gathering;
 mod intercept;
 #[cfg(feature = "net")]
 #[path = "../udp/peers.rs"]

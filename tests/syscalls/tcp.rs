@@ -127,7 +127,7 @@ fn pipelined_replies_share_a_write_and_a_timers_send_does_not_wait() {
     let probe = Probe::new().data(|conn, data| {
         conn.send(&data[..1]);
         let timer = |_: &mut Probe, conn: &mut punctual::net::Connection<'_>| {
-            assert_eq!(count(Call::Send, || assert!(conn.send(b"!"))), 2);
+            assert_eq!(count(Call::SendMsg, || assert!(conn.send(b"!"))), 1);
         };
         if data[0] == b'T' {
             conn.run_after(std::time::Duration::ZERO, timer);
@@ -136,7 +136,7 @@ fn pipelined_replies_share_a_write_and_a_timers_send_does_not_wait() {
     });
     let mut rig = Rig::on(virtual_loop(), listen(), probe);
     for (requests, replies, writes) in
-        [("abcdef", "abcdef", 2), ("abcdef", "abcdef", 1), ("abTcd", "abT!cd", 3)]
+        [("abcdef", "abcdef", 2), ("abcdef", "abcdef", 1), ("abTcd", "abT!cd", 1)]
     {
         rig.peer.write_all(requests.as_bytes()).unwrap();
         let exchange = || assert_eq!(rig.peer_reads(replies.len()), replies.as_bytes());

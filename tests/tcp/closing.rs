@@ -136,7 +136,7 @@ fn a_closed_socket_outlasts_a_quiet_peer_that_has_yet_to_read() {
     let mut sent = 0;
     SockRef::from(&rig.peer).set_recv_buffer_size(16 << 10).unwrap();
     rig.conn(|conn| {
-        while sent < 200_000 && conn.send(&[0; 1_000]) {
+        while sent < 100_000 && conn.send(&[0; 1_000]) {
             sent += 1_000;
         }
         conn.close();

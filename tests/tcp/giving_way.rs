@@ -123,43 +123,6 @@ fn a_connect_that_completed_during_a_stall_does_not_time_out() {
     assert_eq!(probe.events.entries(), ["open"]);
 }
 
-/// The kernel would transmit all that waits there in one call, when the peer's window opens.
-#[cfg(target_os = "linux")]
-#[test]
-fn the_rest_of_a_long_queue_waits_outside_the_socket_while_there_are_timers() {
-    use std::io::Read;
-
-    use socket2::SockRef;
-
-    fn bound(conn: &mut Connection<'_>) -> u32 {
-        SockRef::from(&conn.socket().unwrap()).tcp_notsent_lowat().unwrap()
-    }
-
-    // Whether there is a timer, the user's own bound, and the bound while the queue is long.
-    for (has_timer, own, expected) in [(true, 0, 64 << 10), (true, 99_000, 99_000), (false, 0, 0)] {
-        let mut rig = Rig::on(real_loop(), listen(), Probe::new());
-        if has_timer {
-            rig.event_loop.run_after(10 * PATIENCE, |_| ());
-        }
-        let bytes = pattern(4 << 20);
-        rig.conn(|conn| {
-            SockRef::from(&conn.socket().unwrap()).set_tcp_notsent_lowat(own).unwrap();
-            assert!(conn.send_bytes(bytes.clone().into()));
-        });
-        assert_eq!(rig.conn(bound), expected);
-
-        let mut peer = rig.peer.try_clone().unwrap();
-        let reader = thread::spawn(move || {
-            let mut received = vec![0; bytes.len()];
-            peer.read_exact(&mut received).unwrap();
-            assert!(received == bytes);
-        });
-        run_until(&mut rig.event_loop, || reader.is_finished());
-        reader.join().unwrap();
-        assert_eq!(rig.conn(bound), own);
-    }
-}
-
 #[cfg(target_os = "linux")]
 #[test]
 fn a_users_timeout_waits_for_a_reply_behind_more_than_one_read() {

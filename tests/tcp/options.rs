@@ -57,10 +57,68 @@ fn a_unix_socket_refuses_what_only_tcp_can_do() {
 
     let client = || TcpClient::to(Address::Unix(Some(path.clone()))).reconnect(SECOND, SECOND);
     assert_refused_once(client().nodelay(false), ErrorKind::Unsupported);
+    assert_refused_once(client().unsent_limit(1 << 20), ErrorKind::Unsupported);
     assert_refused_once(client().keepalive_probes(SECOND, 1), ErrorKind::Unsupported);
     assert_refused_once(TcpClient::adopt_unix(pair().0).keepalive(SECOND), ErrorKind::Unsupported);
     let unnamed = TcpClient::adopt_unix(pair().0);
     assert_refused_once(unnamed.reconnect(SECOND, SECOND), ErrorKind::InvalidInput);
+}
+
+#[cfg(target_os = "linux")]
+mod unsent_limit {
+    use punctual::net::{TcpServer, TcpServerBuilder};
+    use socket2::SockRef;
+
+    use super::*;
+
+    const DEFAULT: u32 = 128 << 10;
+
+    fn of_server(server: TcpServerBuilder) -> u32 {
+        Rig::new(server, Probe::new())
+            .conn(|conn| SockRef::from(&conn.socket().unwrap()).tcp_notsent_lowat().unwrap())
+    }
+
+    #[test]
+    fn it_is_the_default_unless_the_user_has_chosen_otherwise() {
+        let own = || {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            SockRef::from(&listener).set_tcp_notsent_lowat(99_000).unwrap();
+            TcpServer::adopt(listener)
+        };
+        assert_eq!(of_server(listen()), DEFAULT);
+        assert_eq!(of_server(listen().unsent_limit(5_000)), 5_000);
+        assert_eq!(of_server(own()), 99_000);
+        assert_eq!(of_server(own().unsent_limit(usize::MAX)), i32::MAX as u32);
+    }
+
+    #[cfg(feature = "task")]
+    #[test]
+    fn futures_have_it_too() {
+        use punctual::task;
+
+        let streams = async {
+            let listener = task::TcpListener::bind("127.0.0.1:0")?;
+            let client = task::TcpStream::connect(listener.local_addr()?).await?;
+            std::io::Result::Ok([client, listener.accept().await?.0])
+        };
+        let streams = real_loop().block_on(task::timeout(PATIENCE, streams));
+        for stream in streams.unwrap().unwrap().unwrap() {
+            assert_eq!(SockRef::from(stream.get_ref()).tcp_notsent_lowat().unwrap(), DEFAULT);
+        }
+    }
+
+    #[test]
+    fn a_stalled_peer_holds_little_in_the_kernel_and_still_gets_everything() {
+        let mut rig = Rig::new(listen(), Probe::new());
+        SockRef::from(&rig.peer).set_recv_buffer_size(64 << 10).unwrap();
+        let bytes = pattern(LOTS);
+        for item in bytes.chunks(1_316) {
+            assert!(rig.conn(|conn| conn.send(item)));
+        }
+        run_for(&mut rig.event_loop, 20 * MS);
+        assert!(rig.conn(|conn| conn.bytes_sent()) <= 512 << 10);
+        assert!(rig.peer_reads(LOTS) == bytes);
+    }
 }
 
 #[cfg(target_os = "linux")]

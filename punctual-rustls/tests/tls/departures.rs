@@ -210,7 +210,8 @@ fn a_reply_that_was_accepted_and_cannot_be_written_is_an_error() {
 #[test]
 fn it_has_closed_cleanly_though_a_send_fails_before_we_read() {
     with_each_close(|pair| {
-        let log = pair.say_goodbye().leave(|conn| _ = (conn.send(b"one"), conn.send(b"two")));
+        // The second is too large to be gathered, so it is refused, and not accepted and lost.
+        let log = pair.say_goodbye().leave(|conn| _ = (conn.send(b"one"), conn.send(&[2; 5_000])));
         assert_eq!(log, ["eof", "PeerClosed"]);
     });
 }

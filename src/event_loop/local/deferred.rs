@@ -175,6 +175,13 @@ impl Deferred {
         }
     }
 
+    /// The scope whose list takes what is deferred now. `None` once the loop is gone.
+    #[cfg(feature = "net")]
+    #[inline]
+    pub(in crate::event_loop) fn scope(&self) -> Option<Scope> {
+        self.lists.borrow().scope
+    }
+
     /// Refuses all later closures.
     pub(in crate::event_loop) fn close(&self) {
         self.lists.borrow_mut().scope = None;

@@ -42,6 +42,8 @@ pub(in crate::event_loop) struct Timers {
     has_had_warm_up: bool,
     /// When the latest timer's callback began.
     fired_at: Time,
+    /// How many passes have begun, by [`Class`]. The counts wrap.
+    passes: [u32; 3],
     /// A timer was cancelled since the last sleep. Set the timerfd again, or it may wake us for nothing.
     alarm_may_be_stale: bool,
     /// Work that timers deferred or started is waiting for its next slice.
@@ -72,6 +74,7 @@ impl Timers {
             default_precision,
             has_had_warm_up: false,
             fired_at: Time::ZERO,
+            passes: [0; 3],
             alarm_may_be_stale: false,
             has_work_left: false,
         }
@@ -332,6 +335,18 @@ impl Timers {
     #[inline]
     pub(in crate::event_loop) fn fired_at(&self) -> Time {
         self.fired_at
+    }
+
+    #[inline]
+    pub(in crate::event_loop) fn note_pass(&mut self, class: Class) {
+        self.passes[class as usize] = self.passes[class as usize].wrapping_add(1);
+    }
+
+    /// The number of the latest pass of `class`.
+    #[cfg(feature = "net")]
+    #[inline]
+    pub(in crate::event_loop) fn passes(&self, class: Class) -> u32 {
+        self.passes[class as usize]
     }
 
     /// Notes that the loop is about to fire a timer. [`wait_out`](Self::wait_out) refines the time.

@@ -222,6 +222,7 @@ impl Context {
     ) -> Time {
         let mut now = self.shared.clock.now();
         let interrupted = self.fairness.switch_to(Some(source), now);
+        self.timers.note_pass(class);
         let pass = self.timers.queue_mut(class).begin_pass(started);
         while let Some((due, callback)) = self.timers.queue_mut(class).pop(&pass) {
             self.fairness.note_callback(source);

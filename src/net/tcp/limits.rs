@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::framing::Framing;
+use crate::util::Rate;
 
 /// The options that a connection's machine applies. Each is described at its setter, in `options`.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,8 @@ pub(super) struct Limits {
     pub(super) send_limit: usize,
     pub(super) input_limit: usize,
     pub(super) framing: Option<Framing>,
+    pub(super) merge_delay: Duration,
+    pub(super) rate_limit: Rate,
 }
 
 impl Limits {
@@ -70,6 +73,8 @@ impl Default for Limits {
             send_limit: 32 << 20,
             input_limit: 4 << 20,
             framing: None,
+            merge_delay: Duration::ZERO,
+            rate_limit: Rate::UNLIMITED,
         }
     }
 }

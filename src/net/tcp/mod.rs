@@ -27,6 +27,8 @@ mod client;
 mod server;
 
 pub use client::{TcpClient, TcpClientBuilder};
+#[cfg(feature = "broadcast")]
+pub(crate) use connection::Attachment;
 pub use connection::{Connection, ConnectionTimer, KeepOpen, SendError, Sender, Session};
 pub use filter::{Decoded, Filter};
 pub use framing::{Framing, Prefix};

@@ -90,6 +90,32 @@ macro_rules! option_setters {
             self
         }
 
+        /// Gives each connection this [merge delay](super::Connection::set_merge_delay) to start
+        /// with. The default is zero.
+        pub fn merge_delay(mut self, delay: std::time::Duration) -> Self {
+            self.options.limits.merge_delay = delay;
+            self
+        }
+
+        /// Gives each connection this [rate limit](super::Connection::set_rate_limit) to start
+        /// with. By default there is none.
+        pub fn rate_limit(mut self, rate: crate::net::Rate) -> Self {
+            self.options.limits.rate_limit = rate;
+            self
+        }
+
+        /// Sets how many bytes may wait in the kernel to be transmitted (`TCP_NOTSENT_LOWAT`). The
+        /// rest wait in the connection's queue. Bytes that are in flight do not count, so a long
+        /// path is still kept full.
+        ///
+        /// The default is 128 KiB, and `usize::MAX` means no limit. Unless you set this, an adopted
+        /// socket keeps a limit that it has. Only Linux has the option: other systems and Unix
+        /// sockets refuse a limit that you set, and do without the default.
+        pub fn unsent_limit(mut self, bytes: usize) -> Self {
+            self.options.socket.unsent_limit = Some(bytes);
+            self
+        }
+
         /// Closes a connection whose session leaves more than this many bytes of input unused. The
         /// default is 4 MiB.
         pub fn input_limit(mut self, bytes: usize) -> Self {

@@ -1,37 +1,36 @@
 //! A connected socket, as the rest of this module uses it.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 
 use crate::net::Address;
 use crate::platform::Socket;
-use crate::sys::stream::PIECE;
-use crate::sys::{acks, unsent};
+use crate::sys::acks;
 
-/// The bound on a socket's unsent bytes. The system transmits this much in a few tens of microseconds.
-const MOST_UNSENT: u32 = PIECE as u32;
-
-/// A connected socket that never blocks.
+/// A connected socket that never blocks, and how many bytes have passed through it.
 pub(super) struct Stream {
     pub(super) socket: Socket,
+    pub(super) bytes_received: Cell<u64>,
+    pub(super) bytes_sent: Cell<u64>,
 }
 
 impl Stream {
     pub(super) fn new(socket: Socket) -> Stream {
-        Stream { socket }
+        Stream { socket, bytes_received: Cell::new(0), bytes_sent: Cell::new(0) }
     }
 
     #[inline]
     pub(super) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.socket.receive(buffer)
+        count(&self.bytes_received, self.socket.receive(buffer))
     }
 
     #[inline]
     pub(super) fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        self.socket.send(bytes)
+        count(&self.bytes_sent, self.socket.send(bytes))
     }
 
     pub(super) fn write_vectored(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.socket.send_piece(buffers)
+        count(&self.bytes_sent, self.socket.send_vectored(buffers))
     }
 
     /// Reads as a one-byte read would, but leaves the byte there.
@@ -49,20 +48,9 @@ impl Stream {
         self.socket.discard_errors();
     }
 
-    /// Keeps few bytes waiting in the socket. Returns `false` if that is not ours to decide, or the
-    /// socket cannot do it.
-    pub(super) fn bound_unsent(&self) -> bool {
-        match self.socket.system() {
-            Ok(socket) => unsent::bound(socket, MOST_UNSENT).unwrap_or(false),
-            Err(_) => false,
-        }
-    }
-
-    /// Undoes `bound_unsent`. If that fails, the socket is beyond use already.
-    pub(super) fn unbound_unsent(&self) {
-        if let Ok(socket) = self.socket.system() {
-            _ = unsent::unbound(socket, MOST_UNSENT);
-        }
+    /// Lets the socket take all that its buffer holds. If this fails, the socket has no limit to lift.
+    pub(super) fn lift_unsent_limit(&self) {
+        _ = self.socket.set_unsent_limit(usize::MAX);
     }
 
     /// Sends a delayed acknowledgement now. If the socket cannot do that, the acknowledgement only comes later.
@@ -94,4 +82,12 @@ impl Stream {
     pub(super) fn local_addr(&self) -> io::Result<Address> {
         Ok(Address::of(&self.socket.local_addr()?))
     }
+}
+
+/// Adds the bytes that a call has moved to `total`.
+#[inline(always)]
+fn count(total: &Cell<u64>, result: io::Result<usize>) -> io::Result<usize> {
+    let len = result?;
+    total.set(total.get() + len as u64);
+    Ok(len)
 }

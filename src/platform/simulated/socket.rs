@@ -26,6 +26,8 @@ pub(crate) struct Keepalive {
 pub(crate) enum SocketOption {
     SendBuffer(usize),
     RecvBuffer(usize),
+    /// `TCP_NOTSENT_LOWAT`.
+    UnsentLimit(usize),
     /// `None` turns keep-alive off.
     Keepalive(Option<Keepalive>),
     /// Turns keep-alive on, and leaves its interval and count as they are.

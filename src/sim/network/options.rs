@@ -14,6 +14,7 @@ const DEFAULT_KEEPALIVE: Keepalive =
 pub(in crate::sim) struct Options {
     pub(super) send_buffer: usize,
     pub(super) recv_buffer: usize,
+    pub(super) unsent_limit: usize,
     pub(super) keepalive: Option<Keepalive>,
     pub(super) resets_when_closed: bool,
 }
@@ -27,6 +28,7 @@ impl Options {
         Options {
             send_buffer: buffer,
             recv_buffer: buffer,
+            unsent_limit: usize::MAX,
             keepalive: None,
             resets_when_closed: false,
         }
@@ -36,6 +38,7 @@ impl Options {
         match option {
             SocketOption::SendBuffer(size) => self.send_buffer = size.max(1),
             SocketOption::RecvBuffer(size) => self.recv_buffer = size.max(1),
+            SocketOption::UnsentLimit(bytes) => self.unsent_limit = bytes.max(1),
             SocketOption::Keepalive(keepalive) => self.keepalive = keepalive,
             SocketOption::KeepaliveIdle(idle) => {
                 self.keepalive.get_or_insert(DEFAULT_KEEPALIVE).idle = idle;

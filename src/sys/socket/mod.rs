@@ -7,7 +7,6 @@ pub(crate) mod stream;
 mod unfilled;
 #[cfg(unix)]
 mod unix;
-pub(crate) mod unsent;
 #[cfg(windows)]
 mod windows;
 

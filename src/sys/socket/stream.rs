@@ -24,14 +24,21 @@ pub(crate) const PIECE: usize = 64 << 10;
 
 /// The most bytes in one send. Windows takes any amount, past its buffer's size, which would hide a
 /// slow peer.
-const MAX_SEND_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
+pub(crate) const MAX_SEND_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
 
 #[inline]
 pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
     socket.send_with_flags(bytes.get(..MAX_SEND_BYTES).unwrap_or(bytes), os::SEND_FLAGS)
 }
 
+/// Sends the start of `buffers`, of which there are at most [`MAX_BUFFERS`].
+pub(crate) fn send_vectored(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+    debug_assert!(buffers.len() <= MAX_BUFFERS, "the system may refuse so many buffers");
+    socket.send_vectored_with_flags(buffers, os::SEND_FLAGS)
+}
+
 /// Sends the start of `buffers`: at most a [`PIECE`], from at most [`MAX_BUFFERS`] of them.
+#[cfg(feature = "task")]
 pub(crate) fn send_piece(socket: &Socket, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
     let leading_empty = buffers.iter().take_while(|buffer| buffer.is_empty()).count();
     let buffers = &buffers[leading_empty..];
@@ -73,7 +80,31 @@ pub(crate) fn set_keepalive_probes(_: &Socket, _: Duration, _: Duration, _: u32)
     Err(ErrorKind::Unsupported.into())
 }
 
-/// Whether an accepted socket has its listener's `TCP_NODELAY` and keep-alive.
+/// Has a TCP socket refuse writes while `bytes` wait to be transmitted. Bytes in flight do not count.
+#[cfg(target_os = "linux")]
+pub(crate) fn set_unsent_limit(socket: &Socket, bytes: usize) -> io::Result<()> {
+    // Zero would stand for the system's default.
+    socket.set_tcp_notsent_lowat(bytes.clamp(1, i32::MAX as usize) as u32)
+}
+
+/// macOS has an option of the same name, but that changes only when the socket is reported as writable.
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn set_unsent_limit(_: &Socket, _: usize) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// The socket's own limit on unsent bytes, if it has one.
+#[cfg(target_os = "linux")]
+pub(crate) fn unsent_limit(socket: &Socket) -> Option<usize> {
+    socket.tcp_notsent_lowat().ok().filter(|&bytes| bytes != 0).map(|bytes| bytes as usize)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn unsent_limit(_: &Socket) -> Option<usize> {
+    None
+}
+
+/// Whether an accepted socket has its listener's `TCP_NODELAY`, keep-alive and limit on unsent bytes.
 #[cfg(target_os = "linux")]
 pub(crate) fn has_inherited_tcp_options(listener: &Socket, accepted: &Socket) -> bool {
     let switches = |socket: &Socket| (socket.tcp_nodelay().ok(), socket.keepalive().ok());
@@ -82,7 +113,9 @@ pub(crate) fn has_inherited_tcp_options(listener: &Socket, accepted: &Socket) ->
         let interval = socket.tcp_keepalive_interval().ok();
         (idle, interval, socket.tcp_keepalive_retries().ok())
     };
-    switches(listener) == switches(accepted) && probes(listener) == probes(accepted)
+    switches(listener) == switches(accepted)
+        && probes(listener) == probes(accepted)
+        && listener.tcp_notsent_lowat().ok() == accepted.tcp_notsent_lowat().ok()
 }
 
 /// Other systems pass on only some options, and Windows cannot read them all back.

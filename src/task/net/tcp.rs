@@ -219,7 +219,7 @@ impl TryFrom<net::TcpStream> for TcpStream {
 
     fn try_from(stream: net::TcpStream) -> io::Result<TcpStream> {
         let socket = Socket::adopt(stream);
-        StreamOptions::default().for_adopted(&socket).apply_keepalive(&socket)?;
+        StreamOptions::default().for_adopted(&socket).apply_bounds(&socket)?;
         Stream::adopt(socket.convert()).map(TcpStream)
     }
 }

@@ -22,6 +22,8 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 
+#[cfg(feature = "broadcast")]
+pub(crate) use self::driver::Attachment;
 pub use self::driver::SendError;
 pub(super) use self::driver::{Detached, Profile, Profiling, shut_down_server, start_profiling};
 use self::driver::{Driver, HoldKind, TimerCall};
@@ -34,7 +36,7 @@ use super::framing::Framing;
 use super::id::ConnectionId;
 use super::machine::{FilePart, Machine};
 use super::owner::ServerRegistry;
-use crate::net::{Address, BorrowedSocket, CloseReason};
+use crate::net::{Address, BorrowedSocket, CloseReason, Rate};
 use crate::{Context, Handle, sys};
 
 /// An open connection, lent to a [`Session`]'s method together with its loop.
@@ -153,8 +155,9 @@ impl Connection<'_> {
     /// Returns `false` if they will not all be sent, because sending has ended or has just failed.
     /// `true` does not mean that the peer has received them.
     ///
-    /// While more input is waiting to be offered to the session, small sends are gathered, and
-    /// leave in one write when that input has been handled.
+    /// A lone send leaves at once. Further sends in the same batch of callbacks are gathered, and
+    /// leave in one write when the batch ends. Where more is known to be coming, as with pipelined
+    /// requests or a subscriber's waiting items, the first send is gathered too.
     ///
     /// Copying takes time, during which no timer can fire. For more than a few hundred kilobytes,
     /// use [`send_bytes`](Self::send_bytes).
@@ -192,7 +195,44 @@ impl Connection<'_> {
         self.0.send_file(FilePart { file: file.into(), start: range.start, len })
     }
 
-    /// How many bytes are waiting for the peer to take them.
+    /// Writes at once what has been gathered, or is waiting for the [merge
+    /// delay](Self::set_merge_delay). A rate limit still applies.
+    pub fn flush(&mut self) {
+        self.0.write_now();
+    }
+
+    /// Holds output for up to `delay`, so that many sends share one write. With thousands of viewers
+    /// of a live stream, that saves most of the CPU. Zero turns it off, and the most is a day.
+    ///
+    /// Each connection writes at times of its own, about `delay` apart, so that they do not all write
+    /// together. Output leaves sooner when 64 KiB is waiting, and
+    /// when you [`flush`](Self::flush), close or move the connection, or call this again.
+    pub fn set_merge_delay(&mut self, delay: Duration) {
+        self.0.set_merge_delay(delay);
+    }
+
+    /// Limits how fast the connection writes, counting bytes after any filter has encoded them.
+    /// [`Rate::UNLIMITED`] lifts the limit, and so does dropping the loop.
+    ///
+    /// Nothing is dropped. Output waits in the queue, so hold back while the connection [is backed
+    /// up](Self::is_backed_up). It leaves in even pieces, from 1 to 20 ms apart, and a quiet spell
+    /// earns no burst. A rate of zero holds all output, and the send timeout then applies.
+    pub fn set_rate_limit(&mut self, rate: Rate) {
+        self.0.set_rate_limit(rate);
+    }
+
+    /// How many bytes the connection has written to its socket, after any filter has encoded them.
+    pub fn bytes_sent(&self) -> u64 {
+        self.0.conn.stream.bytes_sent.get()
+    }
+
+    /// How many bytes the connection has read from its socket, before any filter has decoded them.
+    pub fn bytes_received(&self) -> u64 {
+        self.0.conn.stream.bytes_received.get()
+    }
+
+    /// How many bytes are waiting for the peer to take them, or for the rate limit. Bytes that only
+    /// wait to share a write do not count.
     pub fn queued_bytes(&self) -> usize {
         self.0.machine().queued_bytes()
     }
@@ -395,6 +435,42 @@ impl Connection<'_> {
     /// Whether the rebalancer of the server with this registry may move the connection.
     pub(super) fn may_be_rebalanced_by(&self, registry: &Arc<ServerRegistry>) -> bool {
         self.0.conn.owner.is_server(registry) && self.0.allows_rebalancing()
+    }
+}
+
+// What a feed needs of its connection.
+#[cfg(feature = "broadcast")]
+impl Connection<'_> {
+    /// The loop, for work that is not the session's, and that a close does not wait for.
+    pub(crate) fn event_loop(&mut self) -> &mut Context {
+        self.0.cx
+    }
+
+    /// Runs the user's `f`. A panic in it closes the connection, as the session's would.
+    #[inline]
+    pub(crate) fn contain<F: FnOnce(&mut Connection<'_>)>(&mut self, f: F) {
+        let conn = self.0.conn;
+        if self.0.cx.contain(|cx| f(&mut Connection(Driver { cx, conn }))).is_none() {
+            self.0.end(CloseReason::Panicked);
+        }
+    }
+
+    pub(crate) fn can_send(&self) -> bool {
+        self.0.machine().can_send()
+    }
+
+    /// When merged output will next be written, and with what slack. `None` if there is no merge delay.
+    pub(crate) fn next_merge_time(&self) -> Option<(Instant, Duration)> {
+        let time = self.0.machine().next_merge_time(|| self.0.cx.now())?;
+        Some((time.at, time.slack))
+    }
+
+    pub(crate) fn attach(&mut self, attachment: Box<dyn Attachment>) {
+        self.0.attach(attachment);
+    }
+
+    pub(crate) fn detach(&mut self, key: u64) {
+        self.0.detach(key);
     }
 }
 

@@ -153,8 +153,8 @@ impl Machine {
     /// connection stays until the session has had the peer's last bytes.
     #[cold]
     pub(super) fn fail(&mut self, error: io::Error, io: &mut impl Io) {
-        if !self.gathered().is_empty() {
-            self.buffers_mut().gathered.clear();
+        if self.gathered().is_some() {
+            self.finish_gathered(usize::MAX, io);
             self.note_cut_short();
         }
         let may_have_input = self.reading != Reading::Paused
@@ -199,7 +199,7 @@ impl Machine {
             SendLimit, Shutdown, Truncated, WorkTimeout,
         };
         let has_lost_output = self.rare.as_ref().is_some_and(|rare| rare.is_cut_short)
-            || !self.gathered().is_empty()
+            || self.gathered().is_some()
             || self.outbox().is_some_and(|outbox| !outbox.is_empty())
             || self.filters().is_some_and(|stack| !stack.wire().is_empty());
         let may_peer_send = self.writing == Writing::Ended && self.may_peer_send();

@@ -61,7 +61,7 @@ impl Machine {
         now: Instant,
     ) {
         let queued = self.outbox().map_or(0, Outbox::len_u64);
-        let unsent = queued.saturating_add(self.gathered().len() as u64);
+        let unsent = queued.saturating_add(self.gathered_len() as u64);
         let deadline = now.checked_add(self.limits.handshake_timeout);
         self.is_filtered = true;
         self.filters_mut().add(filter, unsent, session, deadline);

@@ -6,6 +6,7 @@
 use std::io::{self, IoSlice};
 
 use super::filters::{FilterStack, RECORD};
+use super::output::write_up_to;
 use super::send::SMALL_SEND;
 use super::{Io, Machine, Writing};
 use crate::net::CloseReason;
@@ -25,7 +26,8 @@ impl Machine {
             let rest = bytes.len() - taken;
             // The rest can wait for a timer only if it fits in the queue.
             goes_on = len > 0 && rest > 0 && (rest > self.limits.send_limit || !io.is_timer_due());
-            if !goes_on || self.filters_mut().wire().len() >= PIECE {
+            // A short rest is not worth a write of its own.
+            if !goes_on || (self.filters_mut().wire().len() >= PIECE && rest > SMALL_SEND) {
                 goes_on &= self.write_wire(io)?;
             }
         }
@@ -110,18 +112,15 @@ impl Machine {
             return Ok(0);
         };
         let mut slices = [IoSlice::new(&[]); MAX_BUFFERS];
-        let count = buffers.outbox.front(&mut slices);
+        let count = buffers.outbox.front(&mut slices, RECORD);
         match &slices[..count] {
             [] => Ok(0),
-            [first, rest @ ..] if rest.is_empty() || first.len() > SMALL_SEND => {
-                stack.encode(first)
-            }
-            // A record for each small buffer would cost more than this copy.
-            small => {
+            [only] => stack.encode(only),
+            // A record for each buffer would cost more than this copy.
+            several => {
                 let mut record = Vec::with_capacity(RECORD);
-                for bytes in small {
-                    let room = RECORD - record.len();
-                    record.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                for bytes in several {
+                    record.extend_from_slice(bytes);
                 }
                 stack.encode(&record)
             }
@@ -165,10 +164,8 @@ impl Machine {
         if matches!(self.writing, Writing::Ended | Writing::Failed) {
             return None;
         }
-        let result = match self.filters_mut().wire() {
-            [] => Ok(0),
-            wire => io.write(wire),
-        };
+        let allowance = self.allowance(io);
+        let result = write_up_to(allowance, self.filters_mut().wire(), io);
         let len = self.check_write(result, io)?;
         self.filters_mut().consume_wire(len);
         if self.note_written(len, io) {

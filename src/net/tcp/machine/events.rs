@@ -13,6 +13,10 @@ use crate::net::tcp::limits::Deadline;
 pub(in crate::net::tcp) enum ConnectionEvent {
     /// The socket has room.
     Writable,
+    /// The time that the machine gave for its output has come.
+    OutputDue,
+    /// The answer to [`Io::report_end_of_batch`].
+    BatchEnded,
     /// The answer to [`Action::ReadFile`](super::Action::ReadFile).
     FileRead(io::Result<Bytes>),
     /// The answer to [`DecodeAction::Offload`](super::DecodeAction::Offload).
@@ -25,6 +29,8 @@ pub(in crate::net::tcp) enum ConnectionEvent {
     Attached,
     /// The connection's server is shutting down, with this deadline.
     ServerShutdown(Deadline),
+    /// The loop is being dropped, and has silenced its timers. The machine holds no more output back.
+    LoopDraining,
     /// The loop is being dropped. The machine writes all that the socket will take right now.
     LoopEnding,
     /// The loop's end has closed the session. The connection stays only to send what is queued.
@@ -45,6 +51,14 @@ impl Machine {
     ) -> FollowUp {
         match event {
             ConnectionEvent::Writable => self.write_queue(io),
+            ConnectionEvent::OutputDue => {
+                self.write_merged_if_due(io);
+                self.write_queue(io)
+            }
+            ConnectionEvent::BatchEnded => {
+                self.note_end_of_batch(io);
+                FollowUp::Poll
+            }
             ConnectionEvent::FileRead(result) => {
                 self.queue_file_data(result);
                 self.write_queue(io)
@@ -69,6 +83,11 @@ impl Machine {
             ConnectionEvent::ServerShutdown(deadline) => {
                 self.begin_shutdown(deadline);
                 FollowUp::Nothing
+            }
+            ConnectionEvent::LoopDraining => {
+                self.stop_shaping();
+                self.write_now(io);
+                FollowUp::Poll
             }
             ConnectionEvent::LoopEnding => self.write_all_that_fits(io),
             ConnectionEvent::Orphaned => {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::collections::Deque;
+use crate::event_loop::layer::BatchId;
 
 /// A connection's socket, loop and mailbox, lent to the machine for one call.
 ///
@@ -39,7 +40,7 @@ pub(in crate::net::tcp) trait Io {
     fn acknowledge_now(&mut self);
 
     /// Lets the socket take as many bytes as it can hold, even if sending them makes a timer late.
-    fn unbound_unsent(&mut self);
+    fn lift_unsent_limit(&mut self);
 
     // The loop.
 
@@ -50,6 +51,15 @@ pub(in crate::net::tcp) trait Io {
 
     /// `Duration::MAX` if the loop has no timer.
     fn time_to_next_timer(&self) -> Duration;
+
+    /// The batch of callbacks that is running, if output can wait for its end.
+    fn batch(&self) -> Option<BatchId>;
+
+    /// Asks for a `BatchEnded` event at the end of that batch.
+    fn report_end_of_batch(&mut self);
+
+    /// Whether the server's budget is far from closing any connection.
+    fn has_memory_to_spare(&self) -> bool;
 
     /// Tells the loop that input is waiting behind an offer, so that its timeouts wait too.
     fn note_input_backlog(&mut self);

@@ -21,7 +21,7 @@
 //! be written in a wrong order. Where the next move depends on the result of a system call, as it does
 //! after a partial write, the machine makes that call through the [`Io`] that it is lent.
 //!
-//! `commands`, `send` and `queries` have the calls behind the public `Connection`. Everything else is
+//! `commands`, `send`, `shaping` and `queries` have the calls behind the public `Connection`. Everything else is
 //! private, including the filters.
 //!
 //! [`handle_readable`]: Machine::handle_readable
@@ -42,6 +42,7 @@
 // The machine's parts, each a type of its own.
 mod deadlines;
 mod filters;
+mod gathered;
 mod input_buffer;
 mod io;
 mod outbox;
@@ -53,12 +54,14 @@ mod decode;
 mod departure;
 mod encode;
 mod events;
+mod gather;
 mod input;
 mod offer;
 mod output;
 mod poll;
 mod queries;
 mod send;
+mod shaping;
 mod shutdown;
 mod timeouts;
 
@@ -74,6 +77,7 @@ pub(super) use self::decode::{DecodeAction, Decoding, Encoded};
 pub(super) use self::events::ConnectionEvent;
 use self::filters::FilterStack;
 pub(super) use self::filters::{OffloadedFilter, SessionState};
+use self::gathered::Gathered;
 use self::input_buffer::{InputBuffer, SpentBuffers};
 pub(super) use self::io::{Guards, Io, Work};
 pub(super) use self::offer::{Offer, OfferAction, Plain};
@@ -81,9 +85,12 @@ pub(super) use self::outbox::FilePart;
 use self::outbox::Outbox;
 pub(super) use self::poll::{Action, Wait, WaitFor};
 pub(super) use self::send::Sent;
+pub(super) use self::shaping::OutputTime;
+use self::shaping::Shaping;
 pub(super) use self::shutdown::FinalReadAction;
 use self::shutdown::GracefulClose;
 use super::limits::Limits;
+use crate::event_loop::layer::BatchId;
 use crate::net::CloseReason;
 
 /// The state of one connection, apart from its socket and its session.
@@ -99,12 +106,16 @@ pub(super) struct Machine {
     is_filtered: bool,
     /// Whether `limits` has a framing, copied for the same reason.
     is_framed: bool,
+    /// Whether `rare` may have a merge delay or a rate limit, noted for the same reason.
+    is_shaped: bool,
     /// The input is on loan to the session, in an [`Offer`].
     is_offering: bool,
-    /// Small sends wait to share a write, because the session has more input coming.
-    is_gathering: bool,
+    /// The session has more input coming in this offer, so its replies wait to share a write.
+    has_more_input: bool,
     /// The size of a message that had others behind it in the last offer, or zero.
     pipelined_len: u16,
+    /// The batch of callbacks that made the latest send.
+    last_batch: Option<BatchId>,
     /// `None` while nothing is held, so that an idle connection owns no buffer.
     buffers: Option<Box<Buffers>>,
     deadlines: Deadlines,
@@ -122,16 +133,16 @@ struct Buffers {
     /// `input` has started a relocation, and the driver has yet to be told.
     must_relocate: bool,
     spent: SpentBuffers,
-    /// Small sends that wait to share a write. They go before the outbox. They do not count as queued,
-    /// since each would have been written by now if it had not been gathered.
-    gathered: Vec<u8>,
+    /// Sends are gathered only while the outbox is empty.
+    gathered: Gathered,
     outbox: Outbox,
 }
 
-/// What only a connection that has filters, or that is ending, needs.
+/// What only a connection that has filters, holds its output back, or is ending needs.
 #[derive(Default)]
 struct Rare {
     filters: Option<FilterStack>,
+    shaping: Option<Box<Shaping>>,
     /// Why the connection has refused its input, is closing, or has ended.
     reason: Option<CloseReason>,
     /// The error that showed that the peer has gone.
@@ -217,13 +228,13 @@ impl Buffers {
     /// The memory that is reserved, whether or not it is used.
     fn memory(&self) -> usize {
         let input = self.input.as_ref().map_or(0, InputBuffer::memory);
-        input + self.gathered.capacity() + self.outbox.memory()
+        input + self.gathered.memory() + self.outbox.memory()
     }
 
     /// Frees the output buffers that hold nothing.
     fn free_emptied(&mut self) {
         if self.gathered.is_empty() {
-            self.gathered = Vec::new();
+            self.gathered = Gathered::default();
         }
         if self.outbox.is_empty() {
             self.outbox = Outbox::default();
@@ -241,9 +252,11 @@ impl Machine {
             is_moving: false,
             is_filtered: false,
             is_framed: limits.framing.is_some(),
+            is_shaped: false,
             is_offering: false,
-            is_gathering: false,
+            has_more_input: false,
             pipelined_len: 0,
+            last_batch: None,
             buffers: None,
             deadlines: Deadlines::new(&limits, now),
             limits,
@@ -266,9 +279,15 @@ impl Machine {
         self.buffers.as_ref().map(|buffers| &buffers.outbox)
     }
 
+    /// The gathered sends, if there are any.
     #[inline]
-    fn gathered(&self) -> &[u8] {
-        self.buffers.as_ref().map_or(&[], |buffers| &buffers.gathered)
+    fn gathered(&self) -> Option<&Gathered> {
+        Some(&self.buffers.as_ref()?.gathered).filter(|gathered| !gathered.is_empty())
+    }
+
+    #[inline]
+    fn gathered_len(&self) -> usize {
+        self.buffers.as_ref().map_or(0, |buffers| buffers.gathered.len())
     }
 
     #[inline]

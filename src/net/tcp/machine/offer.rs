@@ -83,7 +83,7 @@ impl Machine {
         }
         // Whether more will follow the first message is known only once that has been answered. A
         // peer that pipelined last time is taken to have done so again.
-        self.is_gathering = self.pipelined_len > 0 && offer.len() > self.pipelined_len.into();
+        self.has_more_input = self.pipelined_len > 0 && offer.len() > self.pipelined_len.into();
         if self.can_deliver(offer) {
             self.next_message(offer, io)
         } else {
@@ -169,9 +169,9 @@ impl Machine {
         offer.start += len;
         offer.messages += 1;
         if !offer.is_empty() {
-            self.is_gathering = true;
+            self.has_more_input = true;
             self.pipelined_len = len.try_into().unwrap_or(0);
-        } else if offer.messages == 1 && self.gathered().is_empty() {
+        } else if offer.messages == 1 && self.gathered().is_none() {
             self.pipelined_len = 0;
         }
     }
@@ -180,7 +180,7 @@ impl Machine {
     fn interrupt_offer(&mut self, offer: &mut Offer<'_>, io: &impl Io) {
         self.reading = Reading::Owed;
         self.is_offering = false;
-        self.is_gathering = false;
+        self.has_more_input = false;
         if offer.held.is_none() && offer.len() > QUICK_COPY {
             // Copying so much would make the timer late.
             let mut buffer = mem::take(offer.buffer);
@@ -194,7 +194,7 @@ impl Machine {
     #[inline(always)]
     fn end_offer(&mut self, offer: &mut Offer<'_>, io: &impl Io) -> OfferAction {
         self.is_offering = false;
-        self.is_gathering = false;
+        self.has_more_input = false;
         if offer.held.is_some() || !offer.is_empty() {
             self.take_back_rest(offer, io);
         }

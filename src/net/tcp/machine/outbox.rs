@@ -167,11 +167,11 @@ impl Outbox {
         self.is_reading = false;
     }
 
-    /// Fills `slices` with up to a [`PIECE`] from the front, and returns how many it used.
-    pub(super) fn front<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+    /// Fills `slices` from the front, with no more than `most` bytes or a [`PIECE`]. Returns how many it used.
+    pub(super) fn front<'a>(&'a self, slices: &mut [IoSlice<'a>], most: usize) -> usize {
         let shared = self.ready.buffers.iter_from(0).map(|bytes| &bytes[..]);
         let buffers = shared.chain([&self.ready.tail[..]]);
-        let mut room = PIECE;
+        let mut room = most.min(PIECE);
         let mut count = 0;
         for (slice, bytes) in slices.iter_mut().zip(buffers) {
             let len = bytes.len().min(room);
@@ -265,6 +265,6 @@ mod tests {
         let bytes = Bytes::from(vec![7; 100]);
         outbox.push_shared(bytes.clone());
         let mut slices = [IoSlice::new(&[]); 2];
-        assert_eq!((outbox.front(&mut slices), slices[0].as_ptr()), (1, bytes.as_ptr()));
+        assert_eq!((outbox.front(&mut slices, PIECE), slices[0].as_ptr()), (1, bytes.as_ptr()));
     }
 }

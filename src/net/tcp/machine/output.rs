@@ -5,11 +5,18 @@ use std::mem;
 
 use bytes::Bytes;
 
-use super::filters::SessionState;
+use super::filters::{RECORD, SessionState};
 use super::outbox::Outbox;
-use super::{FollowUp, Io, Machine, SessionEvent, Writing};
+use super::{Buffers, FollowUp, Io, Machine, SessionEvent, Writing};
 use crate::net::{CloseReason, is_transient};
-use crate::sys::stream::MAX_BUFFERS;
+use crate::sys::stream::{MAX_BUFFERS, MAX_SEND_BYTES};
+
+/// What came of a write that did not fail.
+pub(super) struct Written {
+    pub(super) len: usize,
+    /// The next deadline may have come closer.
+    pub(super) has_new_deadline: bool,
+}
 
 impl Machine {
     /// How many pieces one connection may write in one go, if no timer comes due.
@@ -39,8 +46,12 @@ impl Machine {
 
     /// Writes the queue and the mailbox's data until the socket is full, without regard for timers.
     pub(super) fn write_all_that_fits(&mut self, io: &mut impl Io) -> FollowUp {
+        self.stop_shaping();
+        self.write_now(io);
         self.queue_last_mail(io);
-        io.unbound_unsent();
+        if self.has_output_ready() {
+            io.lift_unsent_limit();
+        }
         while self.write_piece(io) {}
         // The poll writes the filters' end markers, if the session had finished sending.
         if self.is_filtered { FollowUp::Poll } else { FollowUp::Nothing }
@@ -57,7 +68,10 @@ impl Machine {
             return false;
         }
         let mut slices = [IoSlice::new(&[]); MAX_BUFFERS];
-        let count = outbox.front(&mut slices);
+        let count = outbox.front(&mut slices, self.allowance(io));
+        if count == 0 {
+            return false;
+        }
         let offered: usize = slices[..count].iter().map(|slice| slice.len()).sum();
         let result = io.write_vectored(&slices[..count]);
         let Some(len) = self.check_write(result, io) else { return false };
@@ -66,28 +80,58 @@ impl Machine {
         len == offered
     }
 
-    /// Writes the gathered bytes, and queues those that the socket does not take.
+    /// Writes the gathered bytes with `tail` behind them, and queues those of the former that the socket does
+    /// not take. Returns how much of `tail` was taken.
     #[inline(never)]
-    pub(super) fn write_gathered(&mut self, io: &mut impl Io) {
-        let mut gathered = mem::take(&mut self.buffers_mut().gathered);
-        let taken = if self.is_filtered {
-            self.write_filtered(&gathered, io)
-        } else {
-            let written = self.check_write(io.write(&gathered), io);
-            self.note_written(written.unwrap_or(0), io);
-            written
+    pub(super) fn write_gathered(&mut self, tail: &[u8], io: &mut impl Io) -> usize {
+        let gathered = mem::take(&mut self.buffers_mut().gathered);
+        let len = gathered.len();
+        let taken = match gathered.as_slice() {
+            Some(bytes) if tail.is_empty() && self.is_filtered => self.write_filtered(bytes, io),
+            Some(bytes) if tail.is_empty() => self.write_plain(bytes, io).map(|it| it.len),
+            // Joined, they fill the filters' records. The caller sends the rest of a long tail from where it is.
+            _ if self.is_filtered => {
+                let slices = gathered.slices(tail, len.next_multiple_of(RECORD));
+                let pieces: Vec<&[u8]> = slices.iter().map(|slice| &**slice).collect();
+                self.write_filtered(&pieces.concat(), io)
+            }
+            _ => {
+                let most = self.allowance(io).min(MAX_SEND_BYTES);
+                self.write_slices(&gathered.slices(tail, most), io)
+            }
         };
-        let Some(taken) = taken else {
+        self.buffers_mut().gathered = gathered;
+        if taken.is_none() {
             self.note_cut_short();
-            return;
-        };
-        if taken < gathered.len() {
-            self.buffers_mut().outbox.push_copy(&gathered[taken..]);
+        }
+        self.finish_gathered(taken.unwrap_or(len), io);
+        if taken.is_some_and(|taken| taken < len) {
             self.check_queue();
         }
-        // The next run of small sends can use the same allocation.
-        gathered.clear();
-        self.buffers_mut().gathered = gathered;
+        taken.map_or(0, |taken| taken.saturating_sub(len))
+    }
+
+    /// Drops the first `written` of the gathered bytes, and queues the rest.
+    pub(super) fn finish_gathered(&mut self, written: usize, io: &mut impl Io) {
+        let Buffers { gathered, outbox, .. } = self.buffers_mut();
+        gathered.finish(written, outbox, |gone| io.release(gone));
+        self.end_merging();
+    }
+
+    /// Makes one write of bytes that are not queued, and need no encoding. Returns `None` if sending has failed.
+    #[inline(always)]
+    pub(super) fn write_plain(&mut self, bytes: &[u8], io: &mut impl Io) -> Option<Written> {
+        let result = write_up_to(self.allowance(io), bytes, io);
+        let len = self.check_write(result, io)?;
+        Some(Written { len, has_new_deadline: self.note_written(len, io) })
+    }
+
+    /// Like `write_plain`, for several slices. Returns how many bytes the socket took.
+    fn write_slices(&mut self, slices: &[IoSlice<'_>], io: &mut impl Io) -> Option<usize> {
+        let result = if slices.is_empty() { Ok(0) } else { io.write_vectored(slices) };
+        let len = self.check_write(result, io)?;
+        self.note_written(len, io);
+        Some(len)
     }
 
     /// Returns how many bytes a write took. If the write failed, this deals with that and returns `None`.
@@ -110,7 +154,11 @@ impl Machine {
     /// The socket took `len` bytes. Returns whether the next deadline may have come closer.
     #[inline]
     pub(super) fn note_written(&mut self, len: usize, io: &impl Io) -> bool {
-        len > 0 && self.deadlines.note_written(|| io.now())
+        if len == 0 {
+            return false;
+        }
+        self.charge(len, io);
+        self.deadlines.note_written(|| io.now())
     }
 
     pub(super) fn queue_file_data(&mut self, result: io::Result<Bytes>) {
@@ -162,5 +210,14 @@ impl Machine {
     /// What counts against the send limit.
     pub(super) fn queue_cost(&self) -> usize {
         self.outbox().map_or(0, Outbox::cost).saturating_add(self.filtered_output_len())
+    }
+}
+
+/// Writes at most `most` of `bytes`. If that is none, it makes no system call.
+#[inline(always)]
+pub(super) fn write_up_to(most: usize, bytes: &[u8], io: &mut impl Io) -> io::Result<usize> {
+    match &bytes[..bytes.len().min(most)] {
+        [] => Ok(0),
+        allowed => io.write(allowed),
     }
 }

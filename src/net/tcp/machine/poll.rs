@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::deadlines::Awaiting;
 use super::outbox::{FilePart, Outbox};
+use super::shaping::{OutputTime, OutputWait};
 use super::{Io, Machine, Phase, Reading, Writing};
 use crate::net::CloseReason;
 
@@ -32,6 +33,8 @@ pub(in crate::net::tcp) struct Wait {
     pub(in crate::net::tcp) socket: WaitFor,
     /// When to call [`Machine::handle_timeout`]. Calling it earlier does no harm.
     pub(in crate::net::tcp) deadline: Option<Instant>,
+    /// When to pass an `OutputDue` event.
+    pub(in crate::net::tcp) output_time: Option<OutputTime>,
     pub(in crate::net::tcp) queued_bytes: usize,
     pub(in crate::net::tcp) held_memory: usize,
 }
@@ -57,7 +60,7 @@ impl Machine {
             }
             // A write can fail or fill the queue, so each one starts the checks again.
             if self.must_write_gathered() {
-                self.write_gathered(io);
+                self.write_gathered(&[], io);
                 continue;
             }
             if let Some(action) = self.poll_buffers() {
@@ -93,15 +96,6 @@ impl Machine {
         if self.is_over() { self.report_end(io) } else { self.prepare_to_wait(io) }
     }
 
-    /// Gathered bytes wait only while the session has more input coming, and can reply to it.
-    fn must_write_gathered(&self) -> bool {
-        if self.gathered().is_empty() || self.phase == Phase::Reported {
-            return false;
-        }
-        let expects_more = self.is_gathering || self.reading == Reading::Owed;
-        !(expects_more && self.takes_input() && self.can_send())
-    }
-
     /// Returns the next piece of upkeep that a buffer needs.
     #[inline]
     fn poll_buffers(&mut self) -> Option<Action> {
@@ -120,7 +114,7 @@ impl Machine {
     }
 
     #[inline]
-    fn has_queue(&self) -> bool {
+    pub(super) fn has_queue(&self) -> bool {
         self.outbox().is_some_and(|outbox| !outbox.is_empty())
     }
 
@@ -184,7 +178,10 @@ impl Machine {
 
     #[inline]
     fn prepare_to_wait(&mut self, io: &impl Io) -> Action {
-        self.deadlines.note_output_waiting(self.has_output_ready(), || io.now());
+        let output = self.plan_output(io);
+        // Output that a rate of zero holds back must not keep a closed connection for ever.
+        let is_stuck = matches!(output, OutputWait::Room | OutputWait::NewRate);
+        self.deadlines.note_output_waiting(is_stuck, || io.now());
         if let Some(buffers) = &mut self.buffers {
             if buffers.input.is_none() && buffers.gathered.is_empty() && buffers.outbox.is_empty() {
                 self.buffers = None;
@@ -195,8 +192,9 @@ impl Machine {
             }
         }
         Action::Wait(Wait {
-            socket: self.wait_for(),
+            socket: self.wait_for(output),
             deadline: self.next_deadline(),
+            output_time: self.output_time(output),
             queued_bytes: self.queued_bytes(),
             held_memory: self.held_memory(),
         })
@@ -216,9 +214,9 @@ impl Machine {
         wants_input && filters_take_input
     }
 
-    fn wait_for(&self) -> WaitFor {
+    fn wait_for(&self, output: OutputWait) -> WaitFor {
         // A drain that came about in a send or a move is reported at the next event.
-        let wants_room = self.is_drained() || self.has_output_ready();
+        let wants_room = self.is_drained() || output == OutputWait::Room;
         match (self.watches_for_input(), wants_room) {
             (true, true) => WaitFor::InputAndRoom,
             (true, false) => WaitFor::Input,

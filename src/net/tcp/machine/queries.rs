@@ -70,7 +70,7 @@ impl Machine {
     pub(in crate::net::tcp) fn has_unwritten_output(&self) -> bool {
         let owes_end_marker = self.writing == Writing::Ending
             && self.filters().is_some_and(|stack| !stack.is_finished());
-        let has_bytes = self.queued_bytes() > 0 || !self.gathered().is_empty();
+        let has_bytes = self.queued_bytes() > 0 || self.gathered().is_some();
         self.can_write()
             && self.session_state() == SessionState::Open
             && (has_bytes || owes_end_marker)

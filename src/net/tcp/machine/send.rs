@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::gather::{AfterGather, Until};
 use super::outbox::FilePart;
+use super::output::Written;
 use super::{Io, Machine};
 use crate::net::CloseReason;
 use crate::sys::stream::PIECE;
 
-/// A larger send is not gathered: copying it would cost more than its own write.
+/// A larger send is not copied to be gathered: that would cost more than its own write.
 pub(super) const SMALL_SEND: usize = 4 << 10;
-/// The most that is gathered for one write.
-const MAX_GATHERED: usize = 16 << 10;
+/// Shared bytes up to this size are gathered as a copy, which costs less than a buffer of their own.
+const TINY_SEND: usize = 512;
 /// About how long the system takes to write a [`PIECE`].
 const PIECE_TIME: Duration = Duration::from_micros(30);
 
@@ -28,28 +30,40 @@ pub(in crate::net::tcp) enum Sent {
     Poll,
 }
 
-/// Where the next bytes that the session sends must go.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Destination {
-    Socket,
-    Gathered,
-    Queue,
-    /// Not known until the gathered bytes have been written, which must come first.
-    AfterGathered,
-    /// Sending has ended.
-    Nowhere,
+impl From<AfterGather> for Sent {
+    #[inline]
+    fn from(after: AfterGather) -> Sent {
+        match after {
+            AfterGather::Nothing => Sent::Taken,
+            AfterGather::Poll => Sent::Poll,
+        }
+    }
 }
 
 impl Machine {
     /// Sends `bytes`, and queues a copy of what the socket does not take.
     #[inline(always)]
     pub(in crate::net::tcp) fn send(&mut self, bytes: &[u8], io: &mut impl Io) -> Sent {
-        if self.gather_more(bytes) {
+        if self.gather_another_reply(bytes) {
             return Sent::Taken;
         }
-        let (taken, sent) = self.send_unqueued(bytes, io);
-        if taken == bytes.len() || !self.can_send() {
-            return sent;
+        if !self.can_send() {
+            return Sent::Refused;
+        }
+        if bytes.is_empty() {
+            return Sent::Taken;
+        }
+        let mut taken = 0;
+        if !self.has_queue() {
+            let until = self.until(io);
+            if self.can_gather_copy(bytes.len(), until) {
+                return self.gather_copy(bytes, until, io);
+            }
+            let sent;
+            (taken, sent) = self.write_unqueued(bytes, io);
+            if taken == bytes.len() || !self.can_send() {
+                return sent;
+            }
         }
         self.queue_copy(&bytes[taken..]);
         Sent::Poll
@@ -58,18 +72,32 @@ impl Machine {
     /// Sends `bytes`, and queues what the socket does not take without copying it.
     #[inline(always)]
     pub(in crate::net::tcp) fn send_bytes(&mut self, bytes: Bytes, io: &mut impl Io) -> Sent {
-        let first_len = self.first_write_len(bytes.len(), io);
-        let (taken, sent) = self.send_unqueued(&bytes[..first_len], io);
-        if taken == bytes.len() {
-            // Looking at the buffer behind each small send would slow pipelined replies by a tenth.
-            if taken > SMALL_SEND || sent != Sent::Taken {
-                io.release(bytes);
-            }
-            return sent;
+        // Looking at the buffer behind each small send would slow pipelined replies by a tenth.
+        if self.gather_another_reply(&bytes) {
+            return Sent::Taken;
         }
         if !self.can_send() {
             io.release(bytes);
-            return sent;
+            return Sent::Refused;
+        }
+        if bytes.is_empty() {
+            return Sent::Taken;
+        }
+        let mut taken = 0;
+        if !self.has_queue() {
+            let until = self.until(io);
+            if self.can_gather_shared(bytes.len(), until) {
+                return self.gather_shared(bytes, until, io);
+            }
+            let first_len = self.first_write_len(bytes.len(), io);
+            let sent;
+            (taken, sent) = self.write_unqueued(&bytes[..first_len], io);
+            if taken == bytes.len() || !self.can_send() {
+                if taken > SMALL_SEND || sent != Sent::Taken {
+                    io.release(bytes);
+                }
+                return sent;
+            }
         }
         let outbox = &mut self.buffers_mut().outbox;
         outbox.push_shared(bytes);
@@ -89,19 +117,21 @@ impl Machine {
         while self.can_send()
             && let Some(bytes) = buffers.next()
         {
-            match self.clear_the_way(bytes.len(), io) {
-                _ if bytes.is_empty() => {}
-                Destination::Gathered => self.gather(&bytes),
-                Destination::Socket => {
-                    must_flush = true;
-                    self.buffers_mut().outbox.push_shared(bytes);
-                }
-                Destination::Queue => self.buffers_mut().outbox.push_shared(bytes),
-                Destination::AfterGathered | Destination::Nowhere => io.release(bytes),
+            if bytes.is_empty() {
+                continue;
             }
+            if !self.has_queue() {
+                let until = self.until(io);
+                if !must_flush && self.can_gather_shared(bytes.len(), until) {
+                    _ = self.gather_shared(bytes, until, io);
+                    continue;
+                }
+                self.queue_gathered(io);
+                must_flush = true;
+            }
+            self.buffers_mut().outbox.push_shared(bytes);
             // The limit is for what the socket will not take, so the socket gets its chance first.
             while self.is_over_send_limit() && self.can_send() {
-                io.unbound_unsent();
                 if !self.write_piece(io) {
                     self.check_queue();
                 }
@@ -116,7 +146,8 @@ impl Machine {
 
     /// Queues a part of a file. `poll_action` asks for the file to be read as the queue shortens.
     pub(in crate::net::tcp) fn send_file(&mut self, part: FilePart, io: &mut impl Io) -> Sent {
-        if self.clear_the_way(usize::MAX, io) != Destination::Nowhere && part.len > 0 {
+        self.write_now(io);
+        if self.can_send() && part.len > 0 {
             self.buffers_mut().outbox.push_file(part);
             self.check_queue();
         }
@@ -133,125 +164,114 @@ impl Machine {
             }
             return;
         };
-        let destination = self.clear_the_way(usize::MAX, io);
-        if destination == Destination::Nowhere {
+        self.write_now(io);
+        if !self.can_send() {
             self.note_cut_short();
             io.release_all(buffers);
             return;
         }
+        let had_queue = self.has_queue();
         self.buffers_mut().outbox.append(&mut buffers, len);
-        if destination == Destination::Socket {
+        if !had_queue {
             self.flush(io);
         }
         self.check_queue();
     }
 
-    #[inline]
-    fn destination(&self, len: usize) -> Destination {
-        let gathers = self.is_gathering && len <= SMALL_SEND;
-        match &self.buffers {
-            _ if !self.can_send() => Destination::Nowhere,
-            Some(buffers) if !buffers.outbox.is_empty() => Destination::Queue,
-            Some(buffers) if gathers && buffers.gathered.len() + len <= MAX_GATHERED => {
-                Destination::Gathered
-            }
-            Some(buffers) if !buffers.gathered.is_empty() => Destination::AfterGathered,
-            _ if gathers => Destination::Gathered,
-            _ => Destination::Socket,
-        }
-    }
-
-    /// Like `destination`, but writes the gathered bytes if they must come first.
+    /// Writes `bytes` behind any that are gathered, while nothing is queued. Returns how many were taken, and
+    /// the result of the send if nothing is queued after this.
     #[inline(always)]
-    fn clear_the_way(&mut self, len: usize, io: &mut impl Io) -> Destination {
-        let destination = self.destination(len);
-        if destination != Destination::AfterGathered {
-            return destination;
+    fn write_unqueued(&mut self, bytes: &[u8], io: &mut impl Io) -> (usize, Sent) {
+        if self.gathered().is_some() {
+            return (self.write_behind_gathered(bytes, io), Sent::Poll);
         }
-        self.write_gathered(io);
-        debug_assert!(self.gathered().is_empty(), "gathered bytes are left after their write");
-        self.destination(len)
-    }
-
-    /// Writes or gathers what it can. Returns how many bytes that was, and the result of the send if
-    /// nothing is queued after this.
-    #[inline(always)]
-    fn send_unqueued(&mut self, bytes: &[u8], io: &mut impl Io) -> (usize, Sent) {
-        match self.destination(bytes.len()) {
-            Destination::Nowhere => (0, Sent::Refused),
-            Destination::AfterGathered => self.send_after_gathered(bytes, io),
-            _ if bytes.is_empty() => (0, Sent::Taken),
-            Destination::Queue => (0, Sent::Taken),
-            Destination::Gathered => {
-                self.gather(bytes);
-                (bytes.len(), Sent::Taken)
-            }
-            Destination::Socket if self.is_filtered => match self.write_filtered(bytes, io) {
+        if self.is_filtered {
+            return match self.write_filtered(bytes, io) {
                 Some(taken) if !self.filters_need_poll() => (taken, Sent::Taken),
                 taken => {
                     self.check_queue();
                     (taken.unwrap_or(0), Sent::Poll)
                 }
-            },
-            Destination::Socket => match self.check_write(io.write(bytes), io) {
-                Some(taken) => {
-                    let has_new_deadline = self.note_written(taken, io);
-                    (taken, if has_new_deadline { Sent::Poll } else { Sent::Taken })
-                }
-                None => (0, Sent::Poll),
-            },
+            };
+        }
+        match self.write_plain(bytes, io) {
+            Some(Written { len, has_new_deadline: false }) => (len, Sent::Taken),
+            Some(Written { len, has_new_deadline: true }) => (len, Sent::Poll),
+            None => (0, Sent::Poll),
         }
     }
 
-    #[cold]
-    fn send_after_gathered(&mut self, bytes: &[u8], io: &mut impl Io) -> (usize, Sent) {
-        self.write_gathered(io);
-        let (taken, _) = self.send_unqueued(bytes, io);
-        // Gathering happens only in an offer, whose end brings a poll.
-        (taken, if self.gathered().is_empty() { Sent::Poll } else { Sent::Taken })
+    #[inline(never)]
+    fn write_behind_gathered(&mut self, bytes: &[u8], io: &mut impl Io) -> usize {
+        let taken = self.write_gathered(bytes, io);
+        // Filters are given only as much of `bytes` as fills a record.
+        if self.is_filtered && taken < bytes.len() && self.can_send() && !self.has_queue() {
+            let more = self.write_filtered(&bytes[taken..], io);
+            self.check_queue();
+            return taken + more.unwrap_or(0);
+        }
+        taken
     }
 
     /// How many of `len` shared bytes to write at once: no more than can go before the next timer, unless
     /// the rest would not fit in the queue.
     #[inline]
     fn first_write_len(&self, len: usize, io: &impl Io) -> usize {
-        if len <= PIECE {
+        let ahead = self.gathered_len();
+        if ahead + len <= PIECE {
             return len;
         }
         let pieces = io.time_to_next_timer().as_nanos() / PIECE_TIME.as_nanos();
         let pieces = pieces.clamp(1, Machine::MAX_PIECES as u128) as usize;
         let over_limit = len.saturating_sub(self.limits.send_limit);
-        len.min(over_limit + PIECE * pieces)
+        len.min(over_limit + PIECE * pieces - ahead)
     }
 
+    /// The fast path for all but the first of the replies to one offer. Returns whether it took the bytes.
     #[inline(always)]
-    fn gather(&mut self, bytes: &[u8]) {
-        let gathered = &mut self.buffers_mut().gathered;
-        if gathered.capacity() == 0 {
-            gathered.reserve(SMALL_SEND / 4);
-        }
-        gathered.extend_from_slice(bytes);
-    }
-
-    /// The fast path for all but the first of a run of small sends. Returns whether it took the bytes.
-    #[inline(always)]
-    fn gather_more(&mut self, bytes: &[u8]) -> bool {
+    fn gather_another_reply(&mut self, bytes: &[u8]) -> bool {
         // This need not check that sending is open, or that the queue is empty. Whatever ends sending or
         // queues anything is followed by a write of the gathered bytes.
-        if !self.is_gathering {
+        if !self.has_more_input || bytes.len() > SMALL_SEND {
             return false;
         }
         let Some(buffers) = &mut self.buffers else { return false };
-        let gathered = &mut buffers.gathered;
-        if gathered.is_empty() {
-            return false;
+        !buffers.gathered.is_empty() && buffers.gathered.try_push_copy(bytes)
+    }
+
+    /// With a merge delay, the user has chosen fewer writes, even at the cost of a copy.
+    #[inline]
+    fn can_gather_copy(&self, len: usize, until: Until) -> bool {
+        self.can_gather_shared(len, until) && (len <= SMALL_SEND || until == Until::MergeTime)
+    }
+
+    #[inline(never)]
+    fn gather_copy(&mut self, bytes: &[u8], until: Until, io: &mut impl Io) -> Sent {
+        self.gathered_for(until).push_copy(bytes);
+        self.after_gather(until, io).into()
+    }
+
+    #[inline]
+    fn can_gather_shared(&self, len: usize, until: Until) -> bool {
+        until != Until::Now && (len <= SMALL_SEND || self.gathered_len() + len <= PIECE)
+    }
+
+    #[inline]
+    fn gather_shared(&mut self, bytes: Bytes, until: Until, io: &mut impl Io) -> Sent {
+        if bytes.len() <= TINY_SEND {
+            let sent = self.gather_copy(&bytes, until, io);
+            io.release(bytes);
+            return sent;
         }
-        let room = (MAX_GATHERED - gathered.len()).min(SMALL_SEND);
-        let fits = (1..=room).contains(&bytes.len());
-        if fits {
-            gathered.extend_from_slice(bytes);
+        self.gathered_for(until).push_shared(bytes);
+        self.after_gather(until, io).into()
+    }
+
+    /// Moves the gathered bytes to the queue, so that they share a write with what is queued next.
+    fn queue_gathered(&mut self, io: &mut impl Io) {
+        if self.gathered().is_some() {
+            self.finish_gathered(0, io);
         }
-        fits
     }
 
     /// Queues a copy, unless that would pass the send limit.

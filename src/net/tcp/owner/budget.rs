@@ -22,6 +22,9 @@ const ASSUMED_MEMORY: u64 = 16 << 30;
 /// yet to be freed, and for the kernel's socket buffers, which a container's limit counts too.
 const MEMORY_PER_BUDGET: u64 = 4;
 
+/// The most that one connection reserves for gathered sends.
+const MOST_GATHERED: usize = 2 * sys::stream::PIECE;
+
 /// The memory that the process may use. It is read once, since that opens several files, and a server may be
 /// started on a running loop.
 static MEMORY: LazyLock<u64> = LazyLock::new(|| sys::memory::limit().unwrap_or(ASSUMED_MEMORY));
@@ -104,6 +107,11 @@ impl Budget {
                 holders.insert((rank(to), id), holder.clone());
             }
         }
+    }
+
+    /// Whether there is room for output that could be written instead of being held.
+    pub(in crate::net::tcp) fn has_memory_to_spare(&self) -> bool {
+        self.total.load(Relaxed).saturating_add(MOST_GATHERED) <= self.limit / 2
     }
 
     pub(in crate::net::tcp) fn is_exceeded(&self) -> bool {

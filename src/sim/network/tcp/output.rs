@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
 
+use crate::sim::network::options::Options;
 use crate::sim::network::wire::{Ack, Segment};
 
 #[derive(Default)]
@@ -49,13 +50,21 @@ impl Output {
         self.unsent.len() + in_flight + usize::from(self.fin == Fin::Queued)
     }
 
-    /// Queues as many bytes as a send buffer of that size has room for.
+    /// Whether there is enough room to be worth reporting, by Linux's rules.
+    pub(super) fn is_writable(&self, options: &Options) -> bool {
+        self.unacknowledged() <= options.send_buffer / 3 * 2
+            && self.unsent.len() < options.unsent_limit.div_ceil(2)
+    }
+
+    /// Queues as many bytes as the send buffer and the limit on unsent bytes have room for.
     pub(super) fn write(
         &mut self,
         buffers: &[IoSlice<'_>],
-        buffer_size: usize,
+        options: &Options,
     ) -> io::Result<usize> {
-        let room = buffer_size.saturating_sub(self.unacknowledged());
+        let most_unsent = options.unsent_limit.saturating_add(self.window());
+        let in_buffer = options.send_buffer.saturating_sub(self.unacknowledged());
+        let room = in_buffer.min(most_unsent.saturating_sub(self.unsent.len()));
         if room == 0 {
             return Err(ErrorKind::WouldBlock.into());
         }
@@ -95,8 +104,13 @@ impl Output {
         if self.unsent.is_empty() {
             return (self.fin == Fin::Queued).then_some(0);
         }
-        let window = self.window_end.saturating_sub(self.sent).try_into().unwrap_or(usize::MAX);
+        let window = self.window();
         (window > 0).then_some(self.unsent.len().min(window))
+    }
+
+    /// How many more bytes the peer has room for.
+    fn window(&self) -> usize {
+        self.window_end.saturating_sub(self.sent).try_into().unwrap_or(usize::MAX)
     }
 
     /// Makes a segment of the next `len` bytes, or the FIN if `len` is zero.

@@ -128,7 +128,7 @@ impl Stream {
         if self.phase == Phase::Broken || self.output.is_shut_down() {
             return Err(error.take().unwrap_or(ErrorKind::BrokenPipe).into());
         }
-        self.output.write(buffers, options.send_buffer)
+        self.output.write(buffers, options)
     }
 
     pub(in crate::sim) fn end_writing(&mut self) -> io::Result<()> {
@@ -153,7 +153,7 @@ impl Stream {
     /// As with `EPOLLRDHUP`, the peer's FIN alone is a hang-up only for a watch that asks to read.
     pub(in crate::sim) fn readiness(&self, options: &Options, asks_to_read: bool) -> Readiness {
         let is_shut_down = self.output.is_shut_down();
-        let has_room = self.unacknowledged() <= options.send_buffer / 3 * 2;
+        let has_room = self.output.is_writable(options);
         Readiness {
             readable: self.input.has_unread(),
             writable: self.phase == Phase::Open && (has_room || is_shut_down),

@@ -9,9 +9,9 @@ use bytes::Bytes;
 
 use super::Driver;
 use crate::collections::Deque;
-use crate::event_loop::layer::BacklogId;
+use crate::event_loop::layer::{BacklogId, BatchId};
 use crate::net::tcp::freeing;
-use crate::net::tcp::machine::{Guards, Io, WaitFor, Work};
+use crate::net::tcp::machine::{ConnectionEvent, Guards, Io, WaitFor, Work};
 use crate::sys::stream::PIECE;
 
 impl Io for Driver<'_> {
@@ -66,8 +66,8 @@ impl Io for Driver<'_> {
         self.conn.stream.acknowledge_now();
     }
 
-    fn unbound_unsent(&mut self) {
-        self.conn.unbound_unsent();
+    fn lift_unsent_limit(&mut self) {
+        self.conn.stream.lift_unsent_limit();
     }
 
     #[inline]
@@ -83,6 +83,22 @@ impl Io for Driver<'_> {
     #[inline]
     fn time_to_next_timer(&self) -> Duration {
         self.cx.time_to_next_timer()
+    }
+
+    #[inline]
+    fn batch(&self) -> Option<BatchId> {
+        self.cx.batch_id()
+    }
+
+    fn report_end_of_batch(&mut self) {
+        let id = self.conn.id;
+        self.cx.after_batch(move |cx| {
+            Driver::with_profiled(cx, id, |mut driver| driver.handle(ConnectionEvent::BatchEnded));
+        });
+    }
+
+    fn has_memory_to_spare(&self) -> bool {
+        self.conn.owner.budget().is_none_or(|budget| budget.has_memory_to_spare())
     }
 
     fn note_input_backlog(&mut self) {

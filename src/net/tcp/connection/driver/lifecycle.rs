@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::table::Connections;
 use super::teardown::{Circumstance, ClosingSocket};
-use super::{Attached, Driver, Extras};
+use super::{Attached, Driver, Extras, attachments};
 use crate::net::sessions::SessionCell;
 use crate::net::tcp::connection::{Connection, Session};
 use crate::net::tcp::filter::Filter;
@@ -48,7 +48,10 @@ impl Detached {
         now: Instant,
     ) -> Detached {
         let id = ConnectionId::next();
+        let Limits { merge_delay, rate_limit, .. } = *limits;
         let mut machine = Machine::new(limits, now);
+        machine.set_merge_delay(merge_delay, id.0, now);
+        machine.set_rate_limit(rate_limit, now);
         for filter in filters {
             machine.add_filter(filter, SessionState::Unopened, now);
             owner.note_handshake_begun();
@@ -113,6 +116,7 @@ impl Detached {
             Ok(watch) => conn.watch.set(Some(watch)),
             Err(error) => driver.end(CloseReason::Error(error.into())),
         }
+        driver.for_each_attachment(|attachment, conn| attachment.on_arrive(conn));
         // `on_leave` may have asked for another move.
         driver.renew_pending_move();
         greet(&mut driver);
@@ -132,6 +136,7 @@ impl Driver<'_> {
 
     /// Closes the session, which must not be running, and leaves the connection without one.
     pub(super) fn close_session_early(&mut self, reason: CloseReason) {
+        attachments::close_all(self.cx, self.conn.extras().attachments.take());
         let session = self.conn.session.replace(Box::new(NoSession));
         close_session(self.cx, &self.conn.owner, session, reason);
     }
@@ -146,8 +151,10 @@ pub(super) fn detach(cx: &mut Context, id: ConnectionId) -> Option<(Detached, Bo
     if let Some(timeout) = conn.timeout.take() {
         cx.cancel_timeout(timeout.id);
     }
-    if let Some(timer) = conn.extras.get().and_then(|extras| extras.timer.take()) {
-        cx.cancel(timer.id);
+    if let Some(extras) = conn.extras.get() {
+        for timer in [extras.timer.take(), extras.output_timer.take()].into_iter().flatten() {
+            cx.cancel(timer.id);
+        }
     }
     if let Some(watch) = conn.watch.take() {
         cx.unwatch(watch);
@@ -187,6 +194,7 @@ pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
         freeing::release_in_steps_then(cx, buffers, || drop(unfreed));
     }
     if let Some(extras) = extras {
+        attachments::close_all(cx, extras.attachments.into_inner());
         let callbacks = extras.timers.into_inner().into_callbacks();
         if callbacks.len() > 0 {
             cx.drop_in_steps(callbacks);

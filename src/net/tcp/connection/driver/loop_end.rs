@@ -139,6 +139,7 @@ impl Driver<'_> {
         if let Some(timeout) = self.conn.timeout.take() {
             self.cx.cancel_timeout(timeout.id);
         }
+        self.handle(ConnectionEvent::LoopDraining);
         // A session that is still open, for a pacer's sake, gets no more input.
         self.pause_reading();
     }

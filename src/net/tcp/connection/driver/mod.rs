@@ -13,6 +13,7 @@ mod profiler;
 mod teardown;
 
 // The driver's methods, by subject.
+mod attachments;
 mod commands;
 mod events;
 mod io;
@@ -36,6 +37,7 @@ use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
 use std::sync::Arc;
 use std::time::Instant;
 
+pub(crate) use self::attachments::Attachment;
 pub(in crate::net::tcp) use self::lifecycle::Detached;
 pub use self::mail::SendError;
 pub(super) use self::mail::{HoldKind, Mailbox};
@@ -44,7 +46,6 @@ pub(in crate::net::tcp) use self::profiler::{Profile, Profiling};
 pub(in crate::net::tcp) use self::shutdown::shut_down_server;
 pub(in crate::net::tcp) use self::table::start_profiling;
 pub(super) use self::timers::TimerCall;
-use self::write::UnsentBound;
 use super::Connection;
 use super::session::Session;
 use super::timer_set::TimerSet;
@@ -94,7 +95,9 @@ struct Extras {
     pending_move: Cell<Option<Move>>,
     /// This connection's part of its server's count of queued bytes.
     reported_queue: Cell<usize>,
-    unsent_bound: Cell<UnsentBound>,
+    /// The loop's timer for output that a merge delay or a rate limit holds back.
+    output_timer: Cell<Option<Armed<TimerId>>>,
+    attachments: RefCell<Vec<Box<dyn Attachment>>>,
     /// The session has closed with its loop, and the connection stays only to send what is queued.
     is_orphan: Cell<bool>,
     /// The session has forbidden the rebalancer to move the connection.
@@ -170,6 +173,9 @@ impl<'a> Driver<'a> {
     }
 
     fn notify(&mut self, event: SessionEvent) {
+        if event == SessionEvent::Drain {
+            self.for_each_attachment(|attachment, conn| attachment.on_drain(conn.0.cx));
+        }
         self.call_session(|session, conn| match event {
             SessionEvent::Open => session.on_open(conn),
             SessionEvent::Handshake => session.on_handshake(conn),

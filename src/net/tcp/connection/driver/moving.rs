@@ -81,7 +81,11 @@ impl Driver<'_> {
             );
             session.on_leave(conn);
         });
-        !self.machine().is_over()
+        if self.machine().is_over() {
+            return false;
+        }
+        self.for_each_attachment(|attachment, conn| attachment.on_leave(conn.0.cx));
+        true
     }
 }
 

@@ -44,10 +44,10 @@ impl Driver<'_> {
         files::read(self.cx, part, move |result| mailbox.deliver_file_read(result));
     }
 
-    /// Brings the server's figures, the timeout and the watch into line with the machine.
+    /// Brings the server's figures, the timers and the watch into line with the machine.
     fn wait(&mut self, wait: &Wait) -> io::Result<()> {
         self.conn.report_queue(wait.queued_bytes);
-        self.update_unsent_bound(wait.queued_bytes);
+        self.arm_output_timer(wait.output_time);
         if let Some(deadline) = wait.deadline {
             self.arm_timeout(deadline);
         }

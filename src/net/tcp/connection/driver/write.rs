@@ -1,24 +1,13 @@
-//! Passing a session's output to the machine, and bounding how much of it waits inside the socket.
+//! Passing a session's output to the machine, and waking the connection for output that is held back.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Attached, Driver};
-use crate::net::tcp::machine::{FilePart, Sent};
-
-/// A queue of more bytes than this could put enough in the socket to make a timer late.
-const LONG_QUEUE: usize = 1 << 20;
-
-/// Whether the socket has a bound of ours on the unsent bytes that it holds.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum UnsentBound {
-    #[default]
-    Off,
-    On,
-    /// The user has set a bound, or the socket has no such option.
-    NotOurs,
-}
+use super::{Armed, Driver};
+use crate::net::Rate;
+use crate::net::tcp::machine::{ConnectionEvent, FilePart, OutputTime, Sent};
+use crate::{Context, Precision};
 
 // Each of these sends returns whether its bytes are on their way.
 impl Driver<'_> {
@@ -58,35 +47,47 @@ impl Driver<'_> {
             }
         }
     }
-
-    /// Keeps a long queue outside the socket while the loop has timers. When the peer's window opens, the
-    /// system transmits all that the socket holds in one go, on this thread.
-    #[inline]
-    pub(super) fn update_unsent_bound(&self, queued: usize) {
-        if queued == 0 {
-            self.conn.unbound_unsent();
-        } else if queued > LONG_QUEUE && self.cx.time_to_next_timer() != Duration::MAX {
-            self.conn.bound_unsent();
-        }
-    }
 }
 
-impl Attached {
+impl Driver<'_> {
+    pub(in crate::net::tcp::connection) fn write_now(&mut self) {
+        self.machine_mut().write_now(self);
+        self.settle();
+    }
+
+    pub(in crate::net::tcp::connection) fn set_merge_delay(&mut self, delay: Duration) {
+        self.machine_mut().set_merge_delay(delay, self.conn.id.0, self.cx.now());
+        self.settle();
+    }
+
+    pub(in crate::net::tcp::connection) fn set_rate_limit(&mut self, rate: Rate) {
+        self.machine_mut().set_rate_limit(rate, self.cx.now());
+        self.settle();
+    }
+
+    /// Sets the loop's timer for the output that the machine holds back, or cancels it if there is none.
     #[inline]
-    pub(super) fn unbound_unsent(&self) {
-        if let Some(extras) = self.extras.get()
-            && extras.unsent_bound.get() == UnsentBound::On
-        {
-            self.stream.unbound_unsent();
-            extras.unsent_bound.set(UnsentBound::Off);
+    pub(super) fn arm_output_timer(&mut self, time: Option<OutputTime>) {
+        let armed = self.conn.extras.get().and_then(|extras| extras.output_timer.get());
+        if time.map(|time| time.at) != armed.map(|armed| armed.at) {
+            self.replace_output_timer(time);
         }
     }
 
-    fn bound_unsent(&self) {
-        let bound = &self.extras().unsent_bound;
-        if bound.get() == UnsentBound::Off {
-            let is_ours = self.stream.bound_unsent();
-            bound.set(if is_ours { UnsentBound::On } else { UnsentBound::NotOurs });
+    fn replace_output_timer(&mut self, time: Option<OutputTime>) {
+        let id = self.conn.id;
+        let on_time = move |cx: &mut Context| {
+            Driver::with_profiled(cx, id, |mut driver| {
+                driver.conn.extras().output_timer.set(None);
+                driver.handle(ConnectionEvent::OutputDue);
+            });
+        };
+        let armed = time.map(|OutputTime { at, slack }| Armed {
+            id: self.cx.timer().precision(Precision::Within(slack)).at(at, on_time),
+            at,
+        });
+        if let Some(old) = self.conn.extras().output_timer.replace(armed) {
+            self.cx.cancel(old.id);
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use super::rig::{MS, Rig, SECOND, take_all, take_nothing};
 use super::world::PLENTY;
 use crate::BlockingPool;
+use crate::event_loop::layer::BatchId;
 use crate::net::CloseReason;
 use crate::net::tcp::filter::{Decoded, Filter};
 use crate::net::tcp::framing::Framing;
@@ -265,13 +266,26 @@ fn the_end_marker_follows_the_queue_and_the_stream_ends_only_when_that_has_gone(
 }
 
 #[test]
-fn small_queued_buffers_share_a_record_and_a_large_one_is_not_copied_into_one() {
+fn queued_buffers_fill_their_records() {
     let mut rig = filtered(Limits::default());
     rig.send_all(&[10, 20, 30]);
     assert_eq!(rig.world.wire.len(), 60 + 2);
     rig.world.wire.clear();
     rig.send_all(&[5_000, 4_096, RECORD]);
-    assert_eq!(rig.world.wire.len(), 5_000 + 4_096 + RECORD + 3 * 2);
+    assert_eq!(rig.world.wire.len(), 5_000 + 4_096 + RECORD + 2 * 2);
+}
+
+#[test]
+fn gathered_sends_fill_their_records_and_share_a_write() {
+    let mut rig = filtered(Limits::default());
+    rig.world.batch = BatchId::of_run(1);
+    rig.world.writes = 0;
+    for _ in 0..10 {
+        rig.send(10);
+        rig.send_bytes(4_000);
+    }
+    rig.end_batch();
+    assert_eq!((rig.world.wire.len(), rig.world.writes), (40_100 + 3 * 2, 1));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod closing;
 mod filtering;
+mod gathering;
 mod model;
 mod receiving;
 mod rig;

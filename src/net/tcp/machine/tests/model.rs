@@ -7,9 +7,10 @@ use fastrand::Rng;
 
 use super::rig::{MS, Rig, take_all};
 use super::world::PLENTY;
-use crate::net::CloseReason;
+use crate::event_loop::layer::BatchId;
 use crate::net::tcp::limits::Limits;
 use crate::net::tcp::machine::{ConnectionEvent, Reading, Teardown, Writing};
+use crate::net::{CloseReason, Rate};
 
 const RUNS: u64 = 600;
 
@@ -51,7 +52,15 @@ fn random_event(rig: &mut Rig, random: &mut Rng) {
         1 | 2 => rig.world.peer_has_finished = true,
         3 => rig.begin_shutdown(900 * MS),
         4..14 => rig.pass(MS * random.u32(..400)),
-        14..30 => rig.handle(ConnectionEvent::Attached),
+        14..18 => rig.end_batch(),
+        18..22 => {
+            rig.end_batch();
+            let number = random.u32(..);
+            let batches = [BatchId::of_tasks(number), BatchId::of_run(number)];
+            rig.world.batch = random.choice(batches).unwrap();
+            rig.world.has_memory_to_spare = random.bool();
+        }
+        22..30 => rig.handle(ConnectionEvent::Attached),
         30..45 => rig.disk_answers(),
         45..70 => rig.peer_sends(1 << random.u32(..13)),
         70..95 => rig.world.room += 1 << random.u32(..16),
@@ -86,7 +95,10 @@ fn random_command(rig: &mut Rig, random: &mut Rng) {
         30..60 => rig.pause(),
         60..120 => _ = rig.resume(),
         120..160 => _ = rig.send_all(&[len / 2, len]),
-        160..280 => _ = rig.send_bytes(len),
+        160..170 => rig.set_merge_delay(MS * 100 * random.u32(..3)),
+        170..175 => rig.set_rate_limit(Rate::bits_per_second(400_000 * random.u64(..3))),
+        175..180 => rig.set_rate_limit(Rate::UNLIMITED),
+        180..280 => _ = rig.send_bytes(len),
         _ => _ = rig.send(len),
     }
 }
@@ -97,8 +109,10 @@ fn check_output_is_accounted_for(rig: &Rig, seed: u64) {
         return;
     }
     let unwritten = rig.accepted.len() - rig.world.wire.len();
-    assert_eq!(machine.queued_bytes() + machine.gathered().len(), unwritten, "seed {seed}");
-    assert!(machine.gathered().is_empty() || machine.owes_offer(), "seed {seed}");
+    assert_eq!(machine.queued_bytes() + machine.gathered_len(), unwritten, "seed {seed}");
+    let will_write =
+        machine.owes_offer() || rig.world.awaited_batch_ends > 0 || rig.output_time.is_some();
+    assert!(machine.gathered().is_none() || will_write, "seed {seed}");
     assert!(!machine.is_over_send_limit(), "seed {seed}");
     assert!(!rig.world.has_ended_writing || unwritten == 0, "seed {seed}");
 }
@@ -109,6 +123,7 @@ fn let_everything_go_well(rig: &mut Rig) {
     rig.world.most_per_read = usize::MAX;
     rig.world.peer_has_finished = true;
     rig.handle(ConnectionEvent::Attached);
+    rig.set_rate_limit(Rate::UNLIMITED);
     rig.resume();
     for _ in 0..500 {
         if rig.finishes > 0 {

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::world::World;
-use crate::net::CloseReason;
 use crate::net::tcp::limits::{AfterTimeout, Limits, TimeoutKind};
 use crate::net::tcp::machine::{
     Action, Arrival, ConnectionEvent, DecodeAction, Decoding, Encoded, FilePart, FinalReadAction,
     FollowUp, Machine, Offer, OfferAction, OffloadedFilter, Plain, Role, Sent, SessionEvent,
     Teardown,
 };
+use crate::net::{CloseReason, Rate};
 use crate::sys::stream::PIECE;
 
 pub(super) const MS: Duration = Duration::from_millis(1);
@@ -30,6 +30,8 @@ pub(super) struct Rig {
     pub(super) buffer: Vec<u8>,
     /// The deadline of the last `Wait`.
     pub(super) deadline: Option<Instant>,
+    /// When the last `Wait` asked for an `OutputDue` event.
+    pub(super) output_time: Option<Instant>,
     /// What `on_timeout` returns, and what it has been asked about.
     pub(super) after_timeout: AfterTimeout,
     pub(super) timeouts: Vec<TimeoutKind>,
@@ -80,6 +82,7 @@ impl Rig {
             world,
             buffer: Vec::new(),
             deadline: None,
+            output_time: None,
             after_timeout: AfterTimeout::Close,
             timeouts: Vec::new(),
             peer_sent: Vec::new(),
@@ -177,6 +180,16 @@ impl Rig {
         self.after_send(sent)
     }
 
+    pub(super) fn set_merge_delay(&mut self, delay: Duration) {
+        self.machine.set_merge_delay(delay, 0, self.world.now);
+        self.settle();
+    }
+
+    pub(super) fn set_rate_limit(&mut self, rate: Rate) {
+        self.machine.set_rate_limit(rate, self.world.now);
+        self.settle();
+    }
+
     pub(super) fn pause(&mut self) {
         self.machine.pause_reading(self.world.now);
         self.settle();
@@ -208,6 +221,13 @@ impl Rig {
     pub(super) fn handle(&mut self, event: ConnectionEvent) {
         let follow_up = self.machine.handle_event(event, &mut self.world);
         self.follow_up(follow_up);
+    }
+
+    pub(super) fn end_batch(&mut self) {
+        self.world.batch = None;
+        for _ in 0..std::mem::take(&mut self.world.awaited_batch_ends) {
+            self.handle(ConnectionEvent::BatchEnded);
+        }
     }
 
     pub(super) fn on_writable(&mut self) {
@@ -276,10 +296,14 @@ impl Rig {
     pub(super) fn pass(&mut self, time: Duration) {
         let end = self.world.now + time;
         let mut stops = 0;
-        while let Some(at) = self.deadline.filter(|&at| at <= end) {
+        while let Some(at) = self.next_stop().filter(|&at| at <= end) {
             stops += 1;
             assert!(stops < 1_000, "the deadline does not move on");
             self.world.now = self.world.now.max(at);
+            if self.output_time == Some(at) {
+                self.handle(ConnectionEvent::OutputDue);
+                continue;
+            }
             self.handle(ConnectionEvent::WorkChanged);
             if let Some(expired) = self.machine.handle_timeout(self.world.now, &mut self.world) {
                 self.timeouts.push(expired.kind());
@@ -288,6 +312,10 @@ impl Rig {
             self.settle();
         }
         self.world.now = end;
+    }
+
+    fn next_stop(&self) -> Option<Instant> {
+        self.deadline.into_iter().chain(self.output_time).min()
     }
 
     /// Checks that the connection ends after exactly this much more time.
@@ -315,10 +343,12 @@ impl Rig {
                     assert_eq!(wait.queued_bytes, self.machine.queued_bytes());
                     self.world.watched_for = wait.socket;
                     self.deadline = wait.deadline;
+                    self.output_time = wait.output_time.map(|time| time.at);
                     return;
                 }
                 Action::Nothing => {
                     self.deadline = None;
+                    self.output_time = None;
                     return;
                 }
             }

@@ -55,7 +55,7 @@ fn gathered_replies_wait_for_a_timer_but_not_for_a_pause() {
 }
 
 #[test]
-fn no_write_of_gathered_replies_is_larger_than_16_kib() {
+fn gathered_replies_are_written_once_they_come_to_16_kib() {
     let mut rig = Rig::default();
     rig.peer_sends(10);
     let mut written = Vec::new();
@@ -64,7 +64,7 @@ fn no_write_of_gathered_replies_is_larger_than_16_kib() {
         written.push(rig.world.wire.len() / SMALL_SEND);
         1
     });
-    assert_eq!(written, [1, 1, 1, 1, 1, 5, 5, 5, 5, 9]);
+    assert_eq!(written, [1, 1, 1, 1, 5, 5, 5, 5, 9, 9]);
 }
 
 #[test]

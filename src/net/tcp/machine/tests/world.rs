@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use crate::collections::Deque;
+use crate::event_loop::layer::BatchId;
 use crate::net::tcp::machine::{Guards, Io, WaitFor, Work};
 
 /// More room than any test fills.
@@ -30,6 +31,8 @@ pub(super) struct World {
     pub(super) now: Instant,
     pub(super) is_timer_due: bool,
     pub(super) time_to_next_timer: Duration,
+    pub(super) batch: Option<BatchId>,
+    pub(super) has_memory_to_spare: bool,
     pub(super) mail: Vec<Bytes>,
     pub(super) work: Work,
 
@@ -40,6 +43,8 @@ pub(super) struct World {
     pub(super) has_acknowledged: bool,
     /// How many buffers have been given to `release`.
     pub(super) released: usize,
+    /// How many `BatchEnded` events the machine is waiting for.
+    pub(super) awaited_batch_ends: usize,
 }
 
 impl World {
@@ -55,6 +60,8 @@ impl World {
             now: Instant::now(),
             is_timer_due: false,
             time_to_next_timer: Duration::MAX,
+            batch: None,
+            has_memory_to_spare: true,
             mail: Vec::new(),
             work: Work::Done,
             wire: Vec::new(),
@@ -62,6 +69,7 @@ impl World {
             has_ended_writing: false,
             has_acknowledged: false,
             released: 0,
+            awaited_batch_ends: 0,
         }
     }
 
@@ -130,7 +138,7 @@ impl Io for World {
         self.has_acknowledged = true;
     }
 
-    fn unbound_unsent(&mut self) {}
+    fn lift_unsent_limit(&mut self) {}
 
     fn now(&self) -> Instant {
         self.now
@@ -142,6 +150,18 @@ impl Io for World {
 
     fn time_to_next_timer(&self) -> Duration {
         self.time_to_next_timer
+    }
+
+    fn batch(&self) -> Option<BatchId> {
+        self.batch
+    }
+
+    fn report_end_of_batch(&mut self) {
+        self.awaited_batch_ends += 1;
+    }
+
+    fn has_memory_to_spare(&self) -> bool {
+        self.has_memory_to_spare
     }
 
     fn note_input_backlog(&mut self) {}

@@ -61,7 +61,7 @@ impl<'a> Driver<'a> {
         let taken = buffers.len() + usize::from(request.is_some());
         let mut buffers = buffers.into_iter();
         while buffers.len() > 0 && self.machine().can_send() {
-            // `send_all` drops each buffer that it gathers, and the destructor may be the user's code.
+            // `send_all` drops each buffer that is empty, and the destructor may be the user's code.
             self.cx.contain(|cx| Driver { cx, conn: self.conn }.send_all(&mut buffers));
         }
         for refused in buffers {

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-/// How fast a flow sends.
+/// How fast a flow or a connection sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rate(u64);
 
 impl Rate {
-    /// No limit, for a flow whose packets all have their own send times.
+    /// No limit. It suits a flow whose packets all have their own send times.
     pub const UNLIMITED: Rate = Rate(u64::MAX);
 
-    /// A rate in bits of payload a second. Headers are not counted, unless the packets'
-    /// [`size`](crate::Payload::size) includes them. A rate of zero pauses the flow.
+    /// A rate in bits of payload a second. Headers are not counted, unless a paced packet's size
+    /// includes them. A rate of zero pauses the sending.
     pub const fn bits_per_second(bits: u64) -> Rate {
         Rate(bits)
     }
@@ -27,7 +27,7 @@ type Nanobits = u128;
 
 /// Each packet that is sent adds its size to a debt, which the passing of time pays off at the rate. A
 /// packet may go when it and the debt fit within the burst, or else when there is no debt.
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     rate: Rate,
     burst: Nanobits,
     /// What was still owed at `debt_at`.
@@ -37,22 +37,28 @@ pub(super) struct Bucket {
 
 impl Bucket {
     /// `burst` is in bytes.
-    pub(super) fn new(rate: Rate, burst: usize, now: Instant) -> Bucket {
+    pub(crate) fn new(rate: Rate, burst: usize, now: Instant) -> Bucket {
         Bucket { rate, burst: nanobits(burst), debt: 0, debt_at: now }
     }
 
-    pub(super) fn rate(&self) -> Rate {
+    #[cfg(feature = "net")]
+    pub(crate) fn set_burst(&mut self, burst: usize) {
+        self.burst = nanobits(burst);
+    }
+
+    #[cfg(feature = "pace")]
+    pub(crate) fn rate(&self) -> Rate {
         self.rate
     }
 
     /// What is still owed is paid at the new rate.
-    pub(super) fn set_rate(&mut self, rate: Rate, now: Instant) {
+    pub(crate) fn set_rate(&mut self, rate: Rate, now: Instant) {
         self.pay_until(now);
         self.rate = rate;
     }
 
     /// When a packet of `size` bytes may go. `None` if at this rate it never may.
-    pub(super) fn allows_at(&self, size: usize) -> Option<Instant> {
+    pub(crate) fn allows_at(&self, size: usize) -> Option<Instant> {
         let allowed_debt = self.burst.saturating_sub(nanobits(size));
         let excess = self.debt.saturating_sub(allowed_debt);
         self.debt_at.checked_add(self.time_to_pay(excess)?)
@@ -62,7 +68,7 @@ impl Bucket {
     ///
     /// Lateness of up to half the packet's own time is made up on the next one, so the rate holds.
     /// Any more is forgone, so a stall is followed by no more than the burst.
-    pub(super) fn charge(&mut self, size: usize, due: Instant, now: Instant) {
+    pub(crate) fn charge(&mut self, size: usize, due: Instant, now: Instant) {
         let most_made_up = self.time_to_pay(nanobits(size) / 2).unwrap_or_default();
         let made_up = (now - due).min(most_made_up);
         self.pay_until(now - made_up);

@@ -1,78 +1,13 @@
-//! One publisher, and subscribers on several loops.
-#![cfg(feature = "broadcast")]
+//! What subscribers are given, in what order, and what that costs.
 
-mod common;
-
-use std::ops::Range;
 use std::sync::Arc;
 
-use common::*;
-use punctual::broadcast::{Channel, Delivery, Demand, Publisher, Subscription, WhenSlow};
-use punctual::{Context, Payload};
+use punctual::Context;
+use punctual::broadcast::{Delivery, Demand, Publisher, WhenSlow};
 
-/// It cannot be cloned, and costs 100 with its overhead.
-struct Item {
-    number: u32,
-    _token: Arc<()>,
-}
-
-impl Payload for Item {
-    fn size(&self) -> usize {
-        36
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Got {
-    Item(u32),
-    Skipped(u64),
-    Dropped,
-    Ended,
-}
-
-/// Every tenth is a key. Returns a token that each of them holds.
-fn publish(publisher: &mut Publisher<Item>, numbers: Range<u32>) -> Arc<()> {
-    let token = Arc::new(());
-    for number in numbers {
-        let item = Item { number, _token: Arc::clone(&token) };
-        if number % 10 == 0 { publisher.send_key(item) } else { publisher.send(item) }
-    }
-    token
-}
-
-fn publish_without_keys(publisher: &mut Publisher<Item>, numbers: Range<u32>) {
-    for number in numbers {
-        publisher.send(Item { number, _token: Arc::default() });
-    }
-}
-
-fn items(numbers: Range<u32>) -> Vec<Got> {
-    numbers.map(Got::Item).collect()
-}
-
-/// Subscribes, and answers the first delivery with `first`.
-fn join(
-    cx: &mut Context,
-    channel: &Channel<Item>,
-    slow: WhenSlow,
-    mut first: Demand,
-) -> (Subscription<Item>, Log<Got>) {
-    let log = Log::new();
-    let subscription = channel.subscribe(
-        cx,
-        slow,
-        with!(log => move |_, delivery| {
-            log.push(match delivery {
-                Delivery::Item(item) => Got::Item(item.number),
-                Delivery::Skipped(count) => Got::Skipped(count),
-                Delivery::Dropped => Got::Dropped,
-                _ => Got::Ended,
-            });
-            std::mem::replace(&mut first, Demand::More)
-        }),
-    );
-    (subscription, log)
-}
+use crate::common::*;
+use crate::rig::*;
+use crate::with;
 
 #[test]
 fn a_late_joiner_starts_at_the_last_key_and_hears_of_the_end() {
@@ -335,4 +270,76 @@ fn a_new_key_frees_a_large_cache_over_the_items_that_follow() {
     assert!((4_000..5_000).contains(&Arc::strong_count(&token)));
     publish(&mut publisher, 1..20);
     assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[test]
+fn a_joiner_starts_as_many_keys_back_as_are_cached_and_a_slow_one_skips_to_the_latest() {
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::with_limits(100, 10_000);
+    publisher.set_cached_keys(3);
+    let channel = publisher.channel();
+    publish(&mut publisher, 0..45);
+    let (_eager, all) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::More);
+    let (slow, some) = join(&mut event_loop, &channel, WhenSlow::Skip, Demand::Pause);
+    turn(&mut event_loop);
+    assert_eq!(all.entries(), items(20..45));
+
+    publish(&mut publisher, 45..62);
+    slow.resume();
+    turns(&mut event_loop, 2);
+    assert_eq!(some.entries(), [vec![Got::Item(20), Got::Skipped(39)], items(60..62)].concat());
+}
+
+#[test]
+fn with_no_cached_keys_a_joiner_is_given_nothing_old() {
+    for has_keys in [true, false] {
+        let mut event_loop = virtual_loop();
+        let mut publisher = Publisher::new();
+        publisher.set_cached_keys(0);
+        let channel = publisher.channel();
+        let mut send = |numbers| match has_keys {
+            true => drop(publish(&mut publisher, numbers)),
+            false => publish_without_keys(&mut publisher, numbers),
+        };
+        send(0..15);
+        let (_subscription, log) = join(&mut event_loop, &channel, WhenSlow::Drop, Demand::More);
+        turn(&mut event_loop);
+        send(15..23);
+        turn(&mut event_loop);
+        assert_eq!(log.entries(), items(if has_keys { 20..23 } else { 15..23 }));
+    }
+}
+
+#[test]
+fn each_subscriber_is_given_its_waiting_items_one_after_another() {
+    let mut event_loop = virtual_loop();
+    let mut publisher = Publisher::new();
+    let log = Log::new();
+    let _subscriptions = ["first", "second"].map(|name| {
+        let deliver = with!(log => move |_: &mut Context, _: Delivery<'_, Item>| {
+            log.push(name);
+            Demand::More
+        });
+        publisher.channel().subscribe(&mut event_loop, WhenSlow::Skip, deliver)
+    });
+    turn(&mut event_loop);
+    publish(&mut publisher, 0..150);
+    turn(&mut event_loop);
+    assert_eq!(log.entries(), [["first"; 150], ["second"; 150]].concat());
+}
+
+#[test]
+fn dropping_a_subscription_drops_its_callback_though_the_stream_is_quiet() {
+    let mut event_loop = virtual_loop();
+    let publisher = Publisher::<Item>::new();
+    let log = Log::new();
+    let mark = log.on_drop("dropped");
+    let subscription =
+        publisher.channel().subscribe(&mut event_loop, WhenSlow::Skip, move |_, _| {
+            mark.keep();
+            Demand::More
+        });
+    turns(&mut event_loop, 2);
+    drop(subscription);
+    assert_eq!(log.entries(), ["dropped"]);
 }

@@ -1,0 +1,359 @@
+//! A subscription that belongs to a connection.
+//!
+//! On each loop that its connection visits, a feed is an ordinary subscription, kept in that loop's
+//! [`Feeds`]. The connection holds an [`Attachment`], which ends that subscription, or takes it along.
+
+use std::any::type_name;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::{Rc, Weak};
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use super::channel::Channel;
+use super::delivery::{Delivery, Demand, WhenSlow};
+use super::lag::Lag;
+use super::reader::Reader;
+use super::subscriber::After;
+use super::subscription::Subscription;
+use crate::event_loop::layer::LayerState;
+use crate::net::{Attachment, Bytes, Connection, ConnectionId};
+use crate::{Context, Precision, TimerId};
+
+/// Identifies a subscription that feeds a connection, from [`Channel::feed`] or [`Channel::feed_with`].
+///
+/// The feed belongs to its connection. It pauses while that [is backed up](Connection::is_backed_up),
+/// follows it to another loop, and ends with it. So **dropping this does not stop the feed**, and most
+/// sessions need not keep it. Its methods do nothing once the feed has ended, or for another connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Feed(u64);
+
+/// The feeds of the connections that are on one loop.
+#[derive(Default)]
+struct Feeds(RefCell<BTreeMap<FeedKey, Rc<dyn LocalFeed>>>);
+
+type FeedKey = (ConnectionId, Feed);
+
+/// A [`Local`], whatever its types.
+trait LocalFeed {
+    fn lag(&self) -> Lag;
+    fn set_max_lag(&self, limit: Duration);
+    fn skip_to_latest(&self);
+    fn on_drain(&self);
+    /// Unsubscribes, and returns what subscribes again on another loop, at the same place.
+    fn leave(&self, cx: &mut Context) -> Option<Arrival>;
+    fn end(&self, cx: &mut Context);
+}
+
+type Arrival = Box<dyn FnOnce(&mut Connection<'_>) + Send>;
+
+/// A feed while it is on one loop.
+struct Local<T: 'static, F> {
+    key: FeedKey,
+    channel: Channel<T>,
+    /// `None` once the feed has ended here.
+    subscription: RefCell<Option<Subscription<T>>>,
+    /// `None` once the feed has left.
+    callback: RefCell<Option<F>>,
+    merging: Cell<Merging>,
+}
+
+/// How a feed keeps to its connection's merge delay. Items cost less while they wait in the channel than
+/// in the connection, so the feed pauses, and takes them all when the connection is next to write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Merging {
+    /// The next item is sent as any other output is.
+    Idle,
+    Paused(TimerId),
+    /// It is taking the items that have waited, and they must wait no longer.
+    Releasing,
+}
+
+/// The connection's hold on a feed.
+struct Attached {
+    key: FeedKey,
+    /// `Some` while the connection is between two loops.
+    arrival: Option<Arrival>,
+}
+
+impl<T: Send + Sync + 'static> Channel<T> {
+    /// Sends each item to `conn`, from the stream's [starting point](super#where-a-subscriber-starts).
+    ///
+    /// When the stream ends, this closes the connection. If the subscriber is
+    /// [dropped](WhenSlow::Drop), it aborts the connection, so that the peer knows that it has missed
+    /// the rest. Publish [`Bytes`], whose clones share their memory. See [`Feed`] for the rest.
+    ///
+    /// ```
+    /// use std::io::Read;
+    /// use punctual::broadcast::{Channel, Publisher, WhenSlow};
+    /// use punctual::net::{Bytes, Connection, Session, TcpServer};
+    ///
+    /// struct Viewer(Channel<Bytes>);
+    ///
+    /// impl Session for Viewer {
+    ///     fn on_open(&mut self, conn: &mut Connection<'_>) {
+    ///         self.0.feed(conn, WhenSlow::Skip);
+    ///     }
+    ///
+    ///     fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize {
+    ///         data.len()
+    ///     }
+    /// }
+    ///
+    /// let mut publisher = Publisher::new();
+    /// let channel = publisher.channel();
+    /// let pool = punctual::Pool::new(1)?;
+    /// let server = TcpServer::bind("127.0.0.1:0")?.serve(&pool, move || Viewer(channel.clone()))?;
+    /// publisher.send_key(Bytes::from("keyframe, "));
+    /// publisher.send(Bytes::from("delta"));
+    /// drop(publisher);
+    ///
+    /// let mut client = std::net::TcpStream::connect(server.local_addr())?;
+    /// # client.set_read_timeout(Some(std::time::Duration::from_secs(30)))?;
+    /// let mut stream = String::new();
+    /// client.read_to_string(&mut stream)?;
+    /// assert_eq!(stream, "keyframe, delta");
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn feed(&self, conn: &mut Connection<'_>, when_slow: WhenSlow) -> Feed
+    where
+        T: Clone + Into<Bytes>,
+    {
+        self.feed_with(conn, when_slow, |conn, delivery| match delivery {
+            Delivery::Item(item) => _ = conn.send_bytes(item.clone().into()),
+            Delivery::Skipped(_) => {}
+            Delivery::Dropped => conn.abort(),
+            Delivery::Ended => conn.close(),
+        })
+    }
+
+    /// Like [`feed`](Self::feed), but `f` decides what each delivery sends, and whether the last one closes
+    /// the connection. It moves with the connection, which is why it must be `Send`. A panic in it closes
+    /// the connection with [`Panicked`](crate::net::CloseReason::Panicked).
+    pub fn feed_with(
+        &self,
+        conn: &mut Connection<'_>,
+        when_slow: WhenSlow,
+        f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+    ) -> Feed {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let feed = Feed(crate::platform::next_id(&NEXT));
+        let key = (conn.id(), feed);
+        let reader = Reader::new(&self.extent(), when_slow, conn.event_loop().now());
+        Local::start(conn, key, self.clone(), reader, f);
+        conn.attach(Box::new(Attached { key, arrival: None }));
+        feed
+    }
+}
+
+impl Feed {
+    /// As [`Subscription::lag`]. What has been sent and is still
+    /// [queued](Connection::queued_bytes) is not included.
+    pub fn lag(self, conn: &mut Connection<'_>) -> Lag {
+        self.find(conn).map_or_else(Lag::default, |feed| feed.lag())
+    }
+
+    /// As [`Subscription::set_max_lag`]. Items wait out a [merge
+    /// delay](Connection::set_merge_delay) in the channel, so the limit must be longer than that.
+    pub fn set_max_lag(self, conn: &mut Connection<'_>, limit: Duration) {
+        if let Some(feed) = self.find(conn) {
+            feed.set_max_lag(limit);
+        }
+    }
+
+    /// As [`Subscription::skip_to_latest`]. What has been sent stays in the connection's queue.
+    pub fn skip_to_latest(self, conn: &mut Connection<'_>) {
+        if let Some(feed) = self.find(conn) {
+            feed.skip_to_latest();
+        }
+    }
+
+    /// Ends the feed, and leaves the connection open.
+    pub fn stop(self, conn: &mut Connection<'_>) {
+        conn.detach(self.0);
+        let key = (conn.id(), self);
+        Feeds::end(conn.event_loop(), key);
+    }
+
+    fn find(self, conn: &mut Connection<'_>) -> Option<Rc<dyn LocalFeed>> {
+        let key = (conn.id(), self);
+        Feeds::get(conn.event_loop(), key)
+    }
+}
+
+impl LayerState for Feeds {
+    fn new(_: &mut Context, _: &Weak<Feeds>) -> Feeds {
+        Feeds::default()
+    }
+}
+
+impl Feeds {
+    fn get(cx: &Context, key: FeedKey) -> Option<Rc<dyn LocalFeed>> {
+        cx.existing_layer::<Feeds>()?.0.borrow().get(&key).cloned()
+    }
+
+    fn take(cx: &Context, key: FeedKey) -> Option<Rc<dyn LocalFeed>> {
+        cx.existing_layer::<Feeds>()?.0.borrow_mut().remove(&key)
+    }
+
+    fn end(cx: &mut Context, key: FeedKey) {
+        if let Some(feed) = Feeds::take(cx, key) {
+            feed.end(cx);
+        }
+    }
+}
+
+impl<T, F> Local<T, F>
+where
+    T: Send + Sync + 'static,
+    F: FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+{
+    fn start(conn: &mut Connection<'_>, key: FeedKey, channel: Channel<T>, reader: Reader, f: F) {
+        let is_backed_up = conn.is_backed_up();
+        let cx = conn.event_loop();
+        let feed = Rc::new(Local {
+            key,
+            channel,
+            subscription: RefCell::new(None),
+            callback: RefCell::new(Some(f)),
+            merging: Cell::new(Merging::Idle),
+        });
+        let this = Rc::downgrade(&feed);
+        let deliver = move |cx: &mut Context, delivery: Delivery<'_, T>, after| {
+            let Some(feed) = this.upgrade() else { return Demand::Stop };
+            let (id, _) = feed.key;
+            id.with(cx, |conn| feed.deliver(conn, delivery, after)).unwrap_or(Demand::Stop)
+        };
+        let subscription =
+            Subscription::start(cx, &feed.channel, reader, type_name::<F>(), deliver);
+        if is_backed_up {
+            subscription.pause();
+        }
+        feed.subscription.replace(Some(subscription));
+        cx.layer::<Feeds>().0.borrow_mut().insert(key, feed);
+    }
+
+    #[inline]
+    fn deliver(
+        self: &Rc<Self>,
+        conn: &mut Connection<'_>,
+        delivery: Delivery<'_, T>,
+        after: After,
+    ) -> Demand {
+        let is_last = matches!(delivery, Delivery::Dropped | Delivery::Ended);
+        if let Some(f) = &mut *self.callback.borrow_mut() {
+            conn.contain(|conn| f(conn, delivery));
+        }
+        if is_last || !conn.can_send() {
+            let (_, feed) = self.key;
+            feed.stop(conn);
+            return Demand::Stop;
+        }
+        let is_merging = after == After::Nothing && self.wait_for_merge_time(conn);
+        if is_merging || conn.is_backed_up() { Demand::Pause } else { Demand::More }
+    }
+
+    /// The feed has caught up. Returns whether its connection has a merge delay, so that it must pause.
+    fn wait_for_merge_time(self: &Rc<Self>, conn: &mut Connection<'_>) -> bool {
+        if self.merging.replace(Merging::Idle) == Merging::Releasing {
+            conn.flush();
+        }
+        let Some((at, slack)) = conn.next_merge_time() else { return false };
+        let this = Rc::downgrade(self);
+        let on_time = move |cx: &mut Context| {
+            if let Some(feed) = this.upgrade() {
+                feed.release(cx);
+            }
+        };
+        let timer = conn.event_loop().timer().precision(Precision::Within(slack)).at(at, on_time);
+        self.merging.set(Merging::Paused(timer));
+        true
+    }
+
+    fn release(&self, cx: &mut Context) {
+        let Some(subscription) = &*self.subscription.borrow() else { return };
+        let has_items = subscription.lag().items > 0;
+        self.merging.set(if has_items { Merging::Releasing } else { Merging::Idle });
+        let (id, _) = self.key;
+        if id.with(cx, |conn| conn.is_backed_up()) == Some(false) {
+            subscription.resume();
+        }
+    }
+}
+
+impl<T, F> LocalFeed for Local<T, F>
+where
+    T: Send + Sync + 'static,
+    F: FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+{
+    fn lag(&self) -> Lag {
+        self.subscription.borrow().as_ref().map_or_else(Lag::default, Subscription::lag)
+    }
+
+    fn set_max_lag(&self, limit: Duration) {
+        if let Some(subscription) = &*self.subscription.borrow() {
+            subscription.set_max_lag(limit);
+        }
+    }
+
+    fn skip_to_latest(&self) {
+        if let Some(subscription) = &*self.subscription.borrow() {
+            subscription.skip_to_latest();
+        }
+    }
+
+    fn on_drain(&self) {
+        if let Some(subscription) = &*self.subscription.borrow()
+            && !matches!(self.merging.get(), Merging::Paused(_))
+        {
+            subscription.resume();
+        }
+    }
+
+    fn leave(&self, cx: &mut Context) -> Option<Arrival> {
+        let reader = self.subscription.borrow().as_ref()?.reader();
+        let f = self.callback.take()?;
+        // The channel must not seem to lose a subscriber, which could make its publisher stop.
+        let in_transit = self.channel.count_as_subscriber();
+        self.end(cx);
+        let (key, channel) = (self.key, self.channel.clone());
+        Some(Box::new(move |conn| {
+            Local::start(conn, key, channel, reader, f);
+            drop(in_transit);
+        }))
+    }
+
+    fn end(&self, cx: &mut Context) {
+        if let Merging::Paused(timer) = self.merging.replace(Merging::Idle) {
+            cx.cancel(timer);
+        }
+        drop(self.subscription.take());
+    }
+}
+
+impl Attachment for Attached {
+    fn key(&self) -> u64 {
+        let (_, feed) = self.key;
+        feed.0
+    }
+
+    fn on_drain(&mut self, cx: &mut Context) {
+        if let Some(feed) = Feeds::get(cx, self.key) {
+            feed.on_drain();
+        }
+    }
+
+    fn on_leave(&mut self, cx: &mut Context) {
+        self.arrival = Feeds::take(cx, self.key).and_then(|feed| feed.leave(cx));
+    }
+
+    fn on_arrive(&mut self, conn: &mut Connection<'_>) {
+        if let Some(arrive) = self.arrival.take() {
+            arrive(conn);
+        }
+    }
+
+    fn on_close(self: Box<Self>, cx: &mut Context) {
+        Feeds::end(cx, self.key);
+    }
+}

@@ -1,0 +1,123 @@
+//! Deciding whether a send waits to share a write, and for how long.
+
+use super::gathered::Gathered;
+use super::{Io, Machine, Phase, Reading};
+use crate::event_loop::layer::BatchId;
+use crate::sys::stream::PIECE;
+
+/// Replies to one offer are written once they come to this much, since the peer may be waiting for the first.
+const MAX_REPLIES: usize = 16 << 10;
+/// Other gathered bytes are kept to a `PIECE`, and to this part of the send limit. They may all end up in
+/// the queue, and the session has had no warning of them.
+const PART_OF_SEND_LIMIT: usize = 4;
+
+/// Until when a send waits for others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    /// It does not wait, and takes along any that do.
+    Now,
+    /// The session has been given all the input that there is.
+    OfferEnds,
+    BatchEnds(BatchId),
+    MergeTime,
+}
+
+/// Whether the driver must poll after bytes have been gathered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub(super) enum AfterGather {
+    Nothing,
+    Poll,
+}
+
+impl Machine {
+    /// Decides how long the next send waits. The first of a batch does not, unless more are known to be coming.
+    #[inline(always)]
+    pub(super) fn until(&mut self, io: &impl Io) -> Until {
+        if self.is_moving {
+            return Until::Now;
+        }
+        if self.has_merge_delay() {
+            return Until::MergeTime;
+        }
+        if self.has_more_input {
+            return Until::OfferEnds;
+        }
+        let Some(batch) = io.batch() else { return Until::Now };
+        if self.last_batch.replace(batch) != Some(batch) && !batch.is_run() {
+            Until::Now
+        } else if self.is_offering {
+            Until::OfferEnds
+        } else {
+            Until::BatchEnds(batch)
+        }
+    }
+
+    /// Returns the gathered sends, ready for one more that waits `until`.
+    #[inline(always)]
+    pub(super) fn gathered_for(&mut self, until: Until) -> &mut Gathered {
+        let limit = match until {
+            Until::OfferEnds => MAX_REPLIES,
+            _ => PIECE.min(self.limits.send_limit / PART_OF_SEND_LIMIT),
+        };
+        let gathered = &mut self.buffers_mut().gathered;
+        gathered.limit = limit;
+        gathered
+    }
+
+    /// After a send has been gathered: writes them all now, or sees that they will be written in time.
+    #[inline(always)]
+    pub(super) fn after_gather(&mut self, until: Until, io: &mut impl Io) -> AfterGather {
+        let gathered = &mut self.buffers_mut().gathered;
+        // Only one connection at a time has an offer, whose end brings a poll.
+        let needs_memory = until != Until::OfferEnds && gathered.needs_memory();
+        // Waiting must not take memory for which the budget would close a connection.
+        if until == Until::Now || gathered.is_full() || (needs_memory && !io.has_memory_to_spare())
+        {
+            self.write_gathered(&[], io);
+            return AfterGather::Poll;
+        }
+        if needs_memory {
+            gathered.reserve_memory();
+        }
+        let has_new_deadline = match until {
+            Until::BatchEnds(batch) => {
+                if gathered.flushed_by.replace(batch) != Some(batch) {
+                    io.report_end_of_batch();
+                }
+                false
+            }
+            Until::MergeTime => self.begin_merging(io),
+            Until::Now | Until::OfferEnds => false,
+        };
+        if needs_memory || has_new_deadline { AfterGather::Poll } else { AfterGather::Nothing }
+    }
+
+    /// Whether there are gathered bytes that have nothing left to wait for.
+    #[inline]
+    pub(super) fn must_write_gathered(&self) -> bool {
+        let Some(gathered) = self.gathered() else { return false };
+        if self.phase == Phase::Reported {
+            return false;
+        }
+        let expects_input = self.is_offering || self.reading == Reading::Owed;
+        let expects_more = (expects_input && self.takes_input())
+            || gathered.flushed_by.is_some()
+            || self.is_merging();
+        !(expects_more && self.can_send() && !self.is_moving)
+    }
+
+    /// Writes the gathered bytes, whatever they were waiting for. The driver must then poll.
+    pub(in crate::net::tcp) fn write_now(&mut self, io: &mut impl Io) {
+        if self.gathered().is_some() && self.phase != Phase::Reported {
+            self.write_gathered(&[], io);
+        }
+    }
+
+    /// A batch that was to flush the gathered bytes has ended.
+    pub(super) fn note_end_of_batch(&mut self, io: &mut impl Io) {
+        if self.gathered().is_some_and(|gathered| gathered.flushed_by.is_some()) {
+            self.write_now(io);
+        }
+    }
+}
