@@ -3,17 +3,14 @@
 //! A member who is silent for five minutes is asked whether they are still there, and is dropped
 //! after five more.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clap::Parser;
-use punctual::net::{
-    AfterTimeout, CloseReason, Connection, ConnectionId, Framing, Sender, Session, TcpServer,
-    TimeoutKind,
-};
-use punctual::{Context, Pool};
+use punctual::Pool;
+use punctual::broadcast::{Publisher, WhenSlow};
+use punctual::net::{AfterTimeout, Bytes, Connection, Framing, Session, TcpServer, TimeoutKind};
 
 #[derive(Parser)]
 struct Args {
@@ -23,32 +20,27 @@ struct Args {
 
 const LINES: Framing = Framing::lines(64 << 10);
 const SILENCE: Duration = Duration::from_secs(300);
-const MEMORY: usize = 256 << 20;
-
-type Room = Arc<Mutex<HashMap<ConnectionId, Sender>>>;
+/// A member who falls this many bytes behind is dropped.
+const BACKLOG: usize = 32 << 20;
 
 struct Member {
-    room: Room,
-    id: Option<ConnectionId>,
+    room: Arc<Mutex<Publisher<Bytes>>>,
     was_asked: bool,
 }
 
 impl Session for Member {
     fn on_open(&mut self, conn: &mut Connection<'_>) {
-        self.id = Some(conn.id());
-        self.room.lock().unwrap().insert(conn.id(), conn.sender());
-        conn.run_every(Duration::from_secs(60), |member: &mut Self, conn| {
-            let members = member.room.lock().unwrap().len();
-            conn.send(format!("* {members} here\n").as_bytes());
+        let channel = self.room.lock().unwrap().channel();
+        channel.feed(conn, WhenSlow::Drop);
+        conn.run_every(Duration::from_secs(60), move |_: &mut Self, conn| {
+            conn.send(format!("* {} here\n", channel.subscribers()).as_bytes());
         });
     }
 
     fn on_data(&mut self, _: &mut Connection<'_>, line: &[u8]) -> usize {
         self.was_asked = false;
-        let Ok(framed) = LINES.encode(line) else { return line.len() };
-        for member in self.room.lock().unwrap().values() {
-            // A member who falls too far behind is closed, and leaves the room in `on_close`.
-            _ = member.send_bytes(framed.clone());
+        if let Ok(framed) = LINES.encode(line) {
+            self.room.lock().unwrap().send(framed);
         }
         line.len()
     }
@@ -60,25 +52,18 @@ impl Session for Member {
         conn.send(b"* still there?\n");
         AfterTimeout::Wait
     }
-
-    fn on_close(&mut self, _: &mut Context, _: CloseReason) {
-        if let Some(id) = self.id {
-            self.room.lock().unwrap().remove(&id);
-        }
-    }
 }
 
 fn main() -> io::Result<()> {
-    let listener = TcpServer::bind(Args::parse().addr)?
+    let mut publisher = Publisher::with_limits(BACKLOG, 0);
+    // A new member hears nothing that was said before.
+    publisher.set_cached_keys(0);
+    let room = Arc::new(Mutex::new(publisher));
+    let pool = Pool::builder().build()?;
+    let server = TcpServer::bind(Args::parse().addr)?
         .framing(LINES)
         .receive_timeout(SILENCE)
-        .memory_budget(MEMORY);
-    let (pool, room) = (Pool::builder().build()?, Room::default());
-    let server = listener.serve(&pool, move || Member {
-        room: Arc::clone(&room),
-        id: None,
-        was_asked: false,
-    })?;
+        .serve(&pool, move || Member { room: Arc::clone(&room), was_asked: false })?;
     println!("listening on {}", server.local_addr());
     Ok(server.wait()?)
 }
