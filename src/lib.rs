@@ -87,9 +87,12 @@ mod manual {
     #[cfg(feature = "net")]
     #[doc = include_str!("../docs/networking.md")]
     struct Networking;
-    #[cfg(all(feature = "broadcast", feature = "net", feature = "pace"))]
+    #[cfg(all(feature = "net", feature = "pace"))]
     #[doc = include_str!("../docs/media.md")]
     struct Media;
+    #[cfg(all(feature = "broadcast", feature = "net"))]
+    #[doc = include_str!("../docs/fan-out.md")]
+    struct FanOut;
     #[cfg(all(feature = "net", feature = "task"))]
     #[doc = include_str!("../docs/async.md")]
     struct Async;

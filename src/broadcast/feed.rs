@@ -3,18 +3,20 @@
 //! On each loop that its connection visits, a feed is an ordinary subscription, kept in that loop's
 //! [`Feeds`]. The connection holds an [`Attachment`], which ends that subscription, or takes it along.
 
-use std::any::type_name;
+use std::any::type_name_of_val;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use super::cache::Entry;
 use super::channel::Channel;
 use super::delivery::{Delivery, Demand, WhenSlow};
 use super::lag::Lag;
 use super::reader::Reader;
-use super::subscriber::After;
+use super::subscriber::{After, Portion, Rest, Subscriber};
 use super::subscription::Subscription;
 use crate::event_loop::layer::LayerState;
 use crate::net::{Attachment, Bytes, Connection, ConnectionId};
@@ -49,13 +51,23 @@ type Arrival = Box<dyn FnOnce(&mut Connection<'_>) + Send>;
 
 /// A feed while it is on one loop.
 struct Local<T: 'static, F> {
-    key: FeedKey,
-    channel: Channel<T>,
+    plan: Plan<T>,
     /// `None` once the feed has ended here.
     subscription: RefCell<Option<Subscription<T>>>,
     /// `None` once the feed has left.
     callback: RefCell<Option<F>>,
     merging: Cell<Merging>,
+    /// The connection was backed up after the last delivery, and has not drained since.
+    awaits_drain: Cell<bool>,
+}
+
+/// What stays the same about a feed, on every loop.
+struct Plan<T> {
+    key: FeedKey,
+    channel: Channel<T>,
+    portion: Portion,
+    /// The callback's name in diagnostics.
+    name: &'static str,
 }
 
 /// How a feed keeps to its connection's merge delay. Items cost less while they wait in the channel than
@@ -119,12 +131,21 @@ impl<T: Send + Sync + 'static> Channel<T> {
     where
         T: Clone + Into<Bytes>,
     {
-        self.feed_with(conn, when_slow, |conn, delivery| match delivery {
-            Delivery::Item(item) => _ = conn.send_bytes(item.clone().into()),
-            Delivery::Skipped(_) => {}
-            Delivery::Dropped => conn.abort(),
-            Delivery::Ended => conn.close(),
-        })
+        let send = |conn: &mut Connection<'_>,
+                    delivery: Delivery<'_, T>,
+                    more: &[Entry<Arc<T>>]| {
+            match delivery {
+                Delivery::Item(item) if more.is_empty() => _ = conn.send_bytes(item.clone().into()),
+                Delivery::Item(first) => {
+                    let items = [first].into_iter().chain(more.iter().map(|entry| &*entry.item));
+                    conn.send_all(items.map(|item| item.clone().into()));
+                }
+                Delivery::Skipped(_) => {}
+                Delivery::Dropped => conn.abort(),
+                Delivery::Ended => conn.close(),
+            }
+        };
+        self.start_feed(conn, when_slow, Portion::OneWrite, type_name_of_val(&send), send)
     }
 
     /// Like [`feed`](Self::feed), but `f` decides what each delivery sends, and whether the last one closes
@@ -134,13 +155,27 @@ impl<T: Send + Sync + 'static> Channel<T> {
         &self,
         conn: &mut Connection<'_>,
         when_slow: WhenSlow,
-        f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+        mut f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+    ) -> Feed {
+        let name = type_name_of_val(&f);
+        self.start_feed(conn, when_slow, Portion::One, name, move |conn, delivery, _| {
+            f(conn, delivery)
+        })
+    }
+
+    fn start_feed(
+        &self,
+        conn: &mut Connection<'_>,
+        when_slow: WhenSlow,
+        portion: Portion,
+        name: &'static str,
+        f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>, &[Entry<Arc<T>>]) + Send + 'static,
     ) -> Feed {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let feed = Feed(crate::platform::next_id(&NEXT));
         let key = (conn.id(), feed);
         let reader = Reader::new(&self.extent(), when_slow, conn.event_loop().now());
-        Local::start(conn, key, self.clone(), reader, f);
+        Local::start(conn, Plan { key, channel: self.clone(), portion, name }, reader, f);
         conn.attach(Box::new(Attached { key, arrival: None }));
         feed
     }
@@ -206,27 +241,27 @@ impl Feeds {
 impl<T, F> Local<T, F>
 where
     T: Send + Sync + 'static,
-    F: FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+    F: FnMut(&mut Connection<'_>, Delivery<'_, T>, &[Entry<Arc<T>>]) + Send + 'static,
 {
-    fn start(conn: &mut Connection<'_>, key: FeedKey, channel: Channel<T>, reader: Reader, f: F) {
-        let is_backed_up = conn.is_backed_up();
-        let cx = conn.event_loop();
+    fn start(conn: &mut Connection<'_>, plan: Plan<T>, reader: Reader, f: F) {
+        let Plan { key, portion, name, .. } = plan;
         let feed = Rc::new(Local {
-            key,
-            channel,
+            plan,
             subscription: RefCell::new(None),
             callback: RefCell::new(Some(f)),
             merging: Cell::new(Merging::Idle),
+            awaits_drain: Cell::new(conn.is_backed_up()),
         });
         let this = Rc::downgrade(&feed);
-        let deliver = move |cx: &mut Context, delivery: Delivery<'_, T>, after| {
+        let (id, _) = key;
+        let deliver = move |cx: &mut Context, delivery: Delivery<'_, T>, rest: Rest<'_, T>| {
             let Some(feed) = this.upgrade() else { return Demand::Stop };
-            let (id, _) = feed.key;
-            id.with(cx, |conn| feed.deliver(conn, delivery, after)).unwrap_or(Demand::Stop)
+            id.with(cx, |conn| feed.deliver(conn, delivery, rest)).unwrap_or(Demand::Stop)
         };
-        let subscription =
-            Subscription::start(cx, &feed.channel, reader, type_name::<F>(), deliver);
-        if is_backed_up {
+        let cx = conn.event_loop();
+        let subscriber = Subscriber::new(reader, portion, name, deliver);
+        let subscription = Subscription::start(cx, &feed.plan.channel, subscriber);
+        if feed.awaits_drain.get() {
             subscription.pause();
         }
         feed.subscription.replace(Some(subscription));
@@ -238,44 +273,58 @@ where
         self: &Rc<Self>,
         conn: &mut Connection<'_>,
         delivery: Delivery<'_, T>,
-        after: After,
+        rest: Rest<'_, T>,
     ) -> Demand {
         let is_last = matches!(delivery, Delivery::Dropped | Delivery::Ended);
         if let Some(f) = &mut *self.callback.borrow_mut() {
-            conn.contain(|conn| f(conn, delivery));
+            let call =
+                |conn: &mut Connection<'_>| conn.contain(|conn| f(conn, delivery, rest.items));
+            if self.merging.get() == Merging::Releasing {
+                conn.without_merging(call);
+            } else {
+                call(conn);
+            }
         }
         if is_last || !conn.can_send() {
-            let (_, feed) = self.key;
+            let (_, feed) = self.plan.key;
             feed.stop(conn);
             return Demand::Stop;
         }
-        let is_merging = after == After::Nothing && self.wait_for_merge_time(conn);
-        if is_merging || conn.is_backed_up() { Demand::Pause } else { Demand::More }
+        if rest.after == After::Nothing {
+            self.wait_for_merge_time(conn);
+        }
+        self.awaits_drain.set(conn.is_backed_up());
+        if self.is_paused() { Demand::Pause } else { Demand::More }
     }
 
-    /// The feed has caught up. Returns whether its connection has a merge delay, so that it must pause.
-    fn wait_for_merge_time(self: &Rc<Self>, conn: &mut Connection<'_>) -> bool {
-        if self.merging.replace(Merging::Idle) == Merging::Releasing {
-            conn.flush();
-        }
-        let Some((at, slack)) = conn.next_merge_time() else { return false };
+    /// The feed has caught up. If its connection has a merge delay, it pauses.
+    fn wait_for_merge_time(self: &Rc<Self>, conn: &mut Connection<'_>) {
+        self.merging.set(Merging::Idle);
+        let Some((at, slack)) = conn.next_merge_time() else { return };
         let this = Rc::downgrade(self);
-        let on_time = move |cx: &mut Context| {
+        let on_time = move |_: &mut Context| {
             if let Some(feed) = this.upgrade() {
-                feed.release(cx);
+                feed.release();
             }
         };
         let timer = conn.event_loop().timer().precision(Precision::Within(slack)).at(at, on_time);
         self.merging.set(Merging::Paused(timer));
-        true
     }
 
-    fn release(&self, cx: &mut Context) {
-        let Some(subscription) = &*self.subscription.borrow() else { return };
-        let has_items = subscription.lag().items > 0;
+    fn release(&self) {
+        let has_items = self.subscription.borrow().as_ref().is_some_and(Subscription::is_behind);
         self.merging.set(if has_items { Merging::Releasing } else { Merging::Idle });
-        let (id, _) = self.key;
-        if id.with(cx, |conn| conn.is_backed_up()) == Some(false) {
+        self.resume_unless_paused();
+    }
+
+    fn is_paused(&self) -> bool {
+        self.awaits_drain.get() || matches!(self.merging.get(), Merging::Paused(_))
+    }
+
+    fn resume_unless_paused(&self) {
+        if let Some(subscription) = &*self.subscription.borrow()
+            && !self.is_paused()
+        {
             subscription.resume();
         }
     }
@@ -284,7 +333,7 @@ where
 impl<T, F> LocalFeed for Local<T, F>
 where
     T: Send + Sync + 'static,
-    F: FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
+    F: FnMut(&mut Connection<'_>, Delivery<'_, T>, &[Entry<Arc<T>>]) + Send + 'static,
 {
     fn lag(&self) -> Lag {
         self.subscription.borrow().as_ref().map_or_else(Lag::default, Subscription::lag)
@@ -303,22 +352,19 @@ where
     }
 
     fn on_drain(&self) {
-        if let Some(subscription) = &*self.subscription.borrow()
-            && !matches!(self.merging.get(), Merging::Paused(_))
-        {
-            subscription.resume();
-        }
+        self.awaits_drain.set(false);
+        self.resume_unless_paused();
     }
 
     fn leave(&self, cx: &mut Context) -> Option<Arrival> {
         let reader = self.subscription.borrow().as_ref()?.reader();
         let f = self.callback.take()?;
         // The channel must not seem to lose a subscriber, which could make its publisher stop.
-        let in_transit = self.channel.count_as_subscriber();
+        let in_transit = self.plan.channel.count_as_subscriber();
         self.end(cx);
-        let (key, channel) = (self.key, self.channel.clone());
+        let plan = Plan { channel: self.plan.channel.clone(), ..self.plan };
         Some(Box::new(move |conn| {
-            Local::start(conn, key, channel, reader, f);
+            Local::start(conn, plan, reader, f);
             drop(in_transit);
         }))
     }

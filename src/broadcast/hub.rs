@@ -4,7 +4,7 @@
 //! *run*, so that what the subscriber sends shares a write. It makes one delivery in each step, so that
 //! timers can fire in between.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::rc::{Rc, Weak};
@@ -17,12 +17,14 @@ use super::delivery::{Delivery, Demand};
 use super::lag::{Census, Lag, Position};
 use super::reader::Due;
 use super::roster::Roster;
-use super::subscriber::{After, Subscriber};
+use super::subscriber::{After, Portion, Rest, Subscriber};
 use crate::event_loop::layer::{LayerState, Run};
 use crate::{Context, LocalHandle, Precision, TimerId};
 
 /// How many items are fetched at once, and how many one subscriber gets before the next is served.
 const MAX_RUN: usize = 256;
+/// The most bytes in a portion of several items.
+const ONE_WRITE: usize = 64 << 10;
 /// How late a paused subscriber may be dropped for its lag.
 const LAG_SLACK: Duration = Duration::from_millis(1);
 
@@ -68,6 +70,26 @@ impl<T: 'static> LayerState for Hubs<T> {
     fn new(_: &mut Context, _: &Weak<Hubs<T>>) -> Hubs<T> {
         Hubs { by_channel: RefCell::default() }
     }
+}
+
+impl<T> Fetched<T> {
+    /// Those from `position` on. There are none if the item at `position` is not among them.
+    #[inline]
+    fn from(&self, position: Position) -> &[Entry<Arc<T>>] {
+        let index = position.checked_sub(self.first).and_then(|index| usize::try_from(index).ok());
+        index.and_then(|index| self.entries.get(index..)).unwrap_or_default()
+    }
+}
+
+/// How many of `entries` make a portion. The first always belongs to it.
+#[inline]
+fn portion_len<T>(entries: &[Entry<T>], portion: Portion) -> usize {
+    let mut total = 0_usize;
+    let fits = |entry: &&Entry<T>| {
+        total = total.saturating_add(entry.size);
+        portion == Portion::OneWrite && total <= ONE_WRITE
+    };
+    entries.iter().take_while(fits).count().max(1).min(entries.len())
 }
 
 // Joining and leaving.
@@ -171,16 +193,19 @@ impl<T: 'static> Hub<T> {
         }
     }
 
-    /// Returns `None` if the channel no longer keeps the item.
+    /// The items of one portion, from `position`. There are none if the channel no longer keeps the first.
     #[inline]
-    fn entry_at(&self, position: Position) -> Option<Entry<Arc<T>>> {
-        let Fetched { first, entries } = &mut *self.fetched.borrow_mut();
-        if !(*first..*first + entries.len() as u64).contains(&position) {
+    fn portion_at(&self, position: Position, portion: Portion) -> Ref<'_, [Entry<Arc<T>>]> {
+        if self.fetched.borrow().from(position).is_empty() {
+            let Fetched { first, entries } = &mut *self.fetched.borrow_mut();
             entries.clear();
             *first = position;
             self.extent.replace(self.channel.read(position, MAX_RUN, entries));
         }
-        entries.get((position - *first) as usize).cloned()
+        Ref::map(self.fetched.borrow(), |fetched| {
+            let entries = fetched.from(position);
+            &entries[..portion_len(entries, portion)]
+        })
     }
 }
 
@@ -280,15 +305,18 @@ impl<T: 'static> Hub<T> {
         if subscriber.demand.get() == Demand::Stop {
             return After::Nothing;
         }
-        let entry;
+        let entries;
+        let mut items: &[Entry<Arc<T>>] = &[];
         let delivery = match self.due(cx, subscriber) {
             Due::Nothing => return After::Nothing,
             Due::Item(next) => {
+                entries = self.portion_at(next.position, subscriber.portion);
                 // If the item has just been evicted, the next call sees that in the new extent.
-                let Some(found) = self.entry_at(next.position) else { return After::MoreItems };
-                entry = found;
-                subscriber.reader.borrow_mut().advance_to(next.after(entry.size));
-                Delivery::Item(&*entry.item)
+                let Some((first, others)) = entries.split_first() else { return After::MoreItems };
+                let end = entries.iter().fold(next, |mark, entry| mark.after(entry.size));
+                subscriber.reader.borrow_mut().advance_to(end);
+                items = others;
+                Delivery::Item(&*first.item)
             }
             Due::Skipped { count, to } => {
                 subscriber.reader.borrow_mut().skip_to(to, cx.now());
@@ -302,8 +330,9 @@ impl<T: 'static> Hub<T> {
         }
         let is_behind = subscriber.reader.borrow().is_behind(&self.extent.borrow());
         let after = if is_behind { After::MoreItems } else { After::Nothing };
-        let call = |cx: &mut Context| subscriber.callback.borrow_mut()(cx, delivery, after);
-        // What a lone item sends leaves at once.
+        let rest = Rest { items, after };
+        let call = |cx: &mut Context| subscriber.callback.borrow_mut()(cx, delivery, rest);
+        // What a lone delivery sends leaves at once.
         let is_lone = served == 0 && after == After::Nothing;
         let demand = if is_lone { call(cx) } else { cx.in_run(&self.run, call) };
         match demand {
@@ -333,11 +362,9 @@ impl<T: 'static> Hub<T> {
         reader.due(demand, &self.extent.borrow(), || cx.now())
     }
 
-    /// Unlike `entry_at`, this fetches nothing, since a paused subscriber wants no items.
+    /// Unlike `portion_at`, this fetches nothing, since a paused subscriber wants no items.
     fn published_at(&self, position: Position) -> Option<Instant> {
-        let Fetched { first, entries } = &*self.fetched.borrow();
-        let index = position.checked_sub(*first).and_then(|index| usize::try_from(index).ok());
-        match index.and_then(|index| entries.get(index)) {
+        match self.fetched.borrow().from(position).first() {
             Some(entry) => Some(entry.published),
             None => self.channel.published_at(position),
         }

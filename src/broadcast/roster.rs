@@ -52,6 +52,9 @@ impl<T> Roster<T> {
         }
         if let Some(swept) = self.sweep.pop_front() {
             swept.awaits_sweep.set(false);
+            if let Some(next) = self.sweep.front_mut() {
+                crate::sys::prefetch(&**next);
+            }
             if self.queue.is_empty() {
                 return Some(swept);
             }

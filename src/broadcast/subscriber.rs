@@ -1,14 +1,32 @@
 //! One subscriber, as its hub and its `Subscription` share it.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
+use super::cache::Entry;
 use super::delivery::{Delivery, Demand};
 use super::lag::Progress;
 use super::reader::Reader;
 use crate::{Context, PanicEnds};
 
 /// The user's callback, wrapped so that a panic comes back as `Demand::Stop`.
-pub(super) type Callback<T> = Box<dyn FnMut(&mut Context, Delivery<'_, T>, After) -> Demand>;
+pub(super) type Callback<T> = Box<dyn FnMut(&mut Context, Delivery<'_, T>, Rest<'_, T>) -> Demand>;
+
+/// How many items a subscriber takes in one call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Portion {
+    One,
+    /// As many as make one write. This is for a callback of the library's own, whose time is known.
+    OneWrite,
+}
+
+/// What comes with a delivery, for the library's own callbacks.
+#[cfg_attr(not(feature = "net"), expect(dead_code))]
+pub(super) struct Rest<'a, T> {
+    /// The other items of the subscriber's portion.
+    pub(super) items: &'a [Entry<Arc<T>>],
+    pub(super) after: After,
+}
 
 /// What the hub knows of, behind one delivery.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,6 +40,7 @@ pub(super) struct Subscriber<T> {
     pub(super) demand: Cell<Demand>,
     /// Never borrowed while the callback runs.
     pub(super) reader: RefCell<Reader>,
+    pub(super) portion: Portion,
     /// Where its hub's census has it.
     pub(super) counted_at: Cell<Option<Progress>>,
     /// The subscriber is in its hub's queue.
@@ -35,16 +54,18 @@ impl<T> Subscriber<T> {
     /// `name` is that of the user's closure, which `f` calls.
     pub(super) fn new(
         reader: Reader,
+        portion: Portion,
         name: &'static str,
-        mut f: impl FnMut(&mut Context, Delivery<'_, T>, After) -> Demand + 'static,
+        mut f: impl FnMut(&mut Context, Delivery<'_, T>, Rest<'_, T>) -> Demand + 'static,
     ) -> Subscriber<T> {
-        let callback: Callback<T> = Box::new(move |cx, delivery, after| {
-            let deliver = |cx: &mut Context| cx.run_as(name, |cx| f(cx, delivery, after));
+        let callback: Callback<T> = Box::new(move |cx, delivery, rest| {
+            let deliver = |cx: &mut Context| cx.run_as(name, |cx| f(cx, delivery, rest));
             cx.contain_as(PanicEnds::Subscription, || name, deliver).unwrap_or(Demand::Stop)
         });
         Subscriber {
             demand: Cell::new(Demand::More),
             reader: RefCell::new(reader),
+            portion,
             counted_at: Cell::new(None),
             is_queued: Cell::new(false),
             awaits_sweep: Cell::new(false),

@@ -10,7 +10,7 @@ use super::delivery::{Delivery, Demand, WhenSlow};
 use super::hub::Hub;
 use super::lag::Lag;
 use super::reader::Reader;
-use super::subscriber::{After, Subscriber};
+use super::subscriber::{Portion, Rest, Subscriber};
 use crate::Context;
 
 /// Keeps a subscriber's callback subscribed. **Dropping it unsubscribes.**
@@ -75,7 +75,9 @@ impl<T: 'static> Channel<T> {
     ) -> Subscription<T> {
         let reader = Reader::new(&self.extent(), when_slow, cx.now());
         let name = type_name_of_val(&f);
-        Subscription::start(cx, self, reader, name, move |cx, delivery, _| f(cx, delivery))
+        let deliver =
+            move |cx: &mut Context, delivery: Delivery<'_, T>, _: Rest<'_, T>| f(cx, delivery);
+        Subscription::start(cx, self, Subscriber::new(reader, Portion::One, name, deliver))
     }
 }
 
@@ -115,15 +117,12 @@ impl<T> Subscription<T> {
         self.hub.serve_soon(&self.subscriber);
     }
 
-    /// Subscribes `f` at the reader's place. `name` is that of the user's closure.
     pub(super) fn start(
         cx: &mut Context,
         channel: &Channel<T>,
-        reader: Reader,
-        name: &'static str,
-        f: impl FnMut(&mut Context, Delivery<'_, T>, After) -> Demand + 'static,
+        subscriber: Subscriber<T>,
     ) -> Subscription<T> {
-        let subscriber = Rc::new(Subscriber::new(reader, name, f));
+        let subscriber = Rc::new(subscriber);
         let hub = Hub::of(cx, channel);
         hub.add(&subscriber);
         Subscription { hub, subscriber }
@@ -134,6 +133,12 @@ impl<T> Subscription<T> {
         if self.subscriber.demand.get() == Demand::More {
             self.subscriber.demand.set(Demand::Pause);
         }
+    }
+
+    /// Whether the hub knows of items that the subscriber has not been given.
+    #[cfg(feature = "net")]
+    pub(super) fn is_behind(&self) -> bool {
+        self.subscriber.reader.borrow().is_behind(&self.hub.extent())
     }
 
     #[cfg(feature = "net")]

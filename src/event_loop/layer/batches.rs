@@ -86,6 +86,12 @@ impl Context {
         BatchId::new(number, scope as u32 + 1)
     }
 
+    /// How many flushes wait for the end of this run. `None` outside a run.
+    #[inline]
+    pub(crate) fn flushes_of_run(&self) -> Option<usize> {
+        Some(self.runs.current.as_ref()?.flushes.borrow().len())
+    }
+
     /// Runs `flush` when the batch that [`batch_id`](Self::batch_id) names has ended.
     pub(crate) fn after_batch(&mut self, flush: impl FnOnce(&mut Context) + 'static) {
         match &self.runs.current {

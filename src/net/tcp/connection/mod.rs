@@ -34,6 +34,8 @@ pub use self::timer_set::ConnectionTimer;
 use super::filter::Filter;
 use super::framing::Framing;
 use super::id::ConnectionId;
+#[cfg(feature = "broadcast")]
+use super::machine::Merging;
 use super::machine::{FilePart, Machine};
 use super::owner::ServerRegistry;
 use crate::net::{Address, BorrowedSocket, CloseReason, Rate};
@@ -463,6 +465,13 @@ impl Connection<'_> {
     pub(crate) fn next_merge_time(&self) -> Option<(Instant, Duration)> {
         let time = self.0.machine().next_merge_time(|| self.0.cx.now())?;
         Some((time.at, time.slack))
+    }
+
+    /// Runs `f`, which must not unwind. What it sends has waited for the merge delay already.
+    pub(crate) fn without_merging(&mut self, f: impl FnOnce(&mut Connection<'_>)) {
+        self.0.set_merging(Merging::Suspended);
+        f(self);
+        self.0.set_merging(Merging::Active);
     }
 
     pub(crate) fn attach(&mut self, attachment: Box<dyn Attachment>) {

@@ -69,8 +69,16 @@ impl Machine {
     #[inline(always)]
     pub(super) fn after_gather(&mut self, until: Until, io: &mut impl Io) -> AfterGather {
         let gathered = &mut self.buffers_mut().gathered;
-        // Only one connection at a time has an offer, whose end brings a poll.
-        let needs_memory = until != Until::OfferEnds && gathered.needs_memory();
+        if let Until::BatchEnds(batch) = until
+            && !gathered.is_full()
+            && gathered.flushed_by.replace(batch) != Some(batch)
+        {
+            io.report_end_of_batch();
+        }
+        // The budget allows for one connection at a time, whose offer or run is about to end.
+        let is_alone =
+            until == Until::OfferEnds || (until != Until::MergeTime && io.is_alone_in_run());
+        let needs_memory = gathered.needs_memory() && !is_alone;
         // Waiting must not take memory for which the budget would close a connection.
         if until == Until::Now || gathered.is_full() || (needs_memory && !io.has_memory_to_spare())
         {
@@ -80,16 +88,7 @@ impl Machine {
         if needs_memory {
             gathered.reserve_memory();
         }
-        let has_new_deadline = match until {
-            Until::BatchEnds(batch) => {
-                if gathered.flushed_by.replace(batch) != Some(batch) {
-                    io.report_end_of_batch();
-                }
-                false
-            }
-            Until::MergeTime => self.begin_merging(io),
-            Until::Now | Until::OfferEnds => false,
-        };
+        let has_new_deadline = until == Until::MergeTime && self.begin_merging(io);
         if needs_memory || has_new_deadline { AfterGather::Poll } else { AfterGather::Nothing }
     }
 

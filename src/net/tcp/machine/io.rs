@@ -58,6 +58,9 @@ pub(in crate::net::tcp) trait Io {
     /// Asks for a `BatchEnded` event at the end of that batch.
     fn report_end_of_batch(&mut self);
 
+    /// Whether that batch is a run, and only one connection has asked to hear of its end.
+    fn is_alone_in_run(&self) -> bool;
+
     /// Whether the server's budget is far from closing any connection.
     fn has_memory_to_spare(&self) -> bool;
 

@@ -30,9 +30,19 @@ pub(in crate::net::tcp) struct OutputTime {
     pub(in crate::net::tcp) slack: Duration,
 }
 
+/// Whether the merge delay, if there is one, applies to what is sent now.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::net::tcp) enum Merging {
+    #[default]
+    Active,
+    #[cfg(feature = "broadcast")]
+    Suspended,
+}
+
 #[derive(Default)]
 pub(super) struct Shaping {
     merge: Option<Merge>,
+    merging: Merging,
     throttle: Option<Throttle>,
 }
 
@@ -127,6 +137,12 @@ impl Machine {
         *throttle = (rate != Rate::UNLIMITED).then(|| Throttle::new(bucket, rate, now));
     }
 
+    /// This one needs no poll.
+    #[cfg(feature = "broadcast")]
+    pub(in crate::net::tcp) fn set_merging(&mut self, merging: Merging) {
+        self.shaping_mut().merging = merging;
+    }
+
     /// When a send that is made now would be written. `None` if there is no merge delay.
     #[cfg(feature = "broadcast")]
     pub(in crate::net::tcp) fn next_merge_time(
@@ -142,7 +158,8 @@ impl Machine {
 impl Machine {
     #[inline]
     pub(super) fn has_merge_delay(&self) -> bool {
-        self.shaping().is_some_and(|shaping| shaping.merge.is_some())
+        self.shaping()
+            .is_some_and(|shaping| shaping.merge.is_some() && shaping.merging == Merging::Active)
     }
 
     /// Whether the gathered bytes are waiting for their merge time.

@@ -97,6 +97,11 @@ impl Io for Driver<'_> {
         });
     }
 
+    #[inline]
+    fn is_alone_in_run(&self) -> bool {
+        self.cx.flushes_of_run() == Some(1)
+    }
+
     fn has_memory_to_spare(&self) -> bool {
         self.conn.owner.budget().is_none_or(|budget| budget.has_memory_to_spare())
     }

@@ -160,6 +160,10 @@ impl Io for World {
         self.awaited_batch_ends += 1;
     }
 
+    fn is_alone_in_run(&self) -> bool {
+        false
+    }
+
     fn has_memory_to_spare(&self) -> bool {
         self.has_memory_to_spare
     }
