@@ -2,6 +2,7 @@
 
 mod load;
 mod measure;
+mod namespace;
 mod peers;
 mod plot;
 mod report;

@@ -16,6 +16,7 @@ mod in_turns;
 mod lanes;
 mod lateness;
 mod long_callbacks;
+mod long_path;
 mod neighbours;
 mod on_the_wire;
 mod pacing;
@@ -31,12 +32,15 @@ mod skew;
 mod timer_cost;
 mod tls;
 mod udp_receive;
+mod viewers;
 mod wake;
+
+use std::time::Duration;
 
 use crate::row::Row;
 
 pub fn all() -> Vec<Row> {
-    vec![
+    let mut rows = vec![
         idle::row(),
         part_busy::row("part-busy", part_busy::LIGHT),
         part_busy::row("part-busy-60", part_busy::HEAVY),
@@ -66,6 +70,8 @@ pub fn all() -> Vec<Row> {
         echo::churn(),
         echo::idle_connections(),
         skew::row(),
+        long_path::row("download", Duration::ZERO),
+        long_path::row("download-far", Duration::from_millis(30)),
         tls::echo("tls-echo-64", 64),
         tls::echo("tls-echo-16k", 16 << 10),
         tls::idle_connections(),
@@ -87,5 +93,7 @@ pub fn all() -> Vec<Row> {
         http::busy(),
         #[cfg(feature = "sim")]
         sim::row(),
-    ]
+    ];
+    rows.extend(viewers::rows());
+    rows
 }

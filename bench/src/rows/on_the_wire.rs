@@ -1,10 +1,8 @@
 //! A datagram that is due every 2 ms, judged by the time at which the receiver's kernel had it.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
-use std::process::{self, Command};
+use std::process;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,6 +12,7 @@ use punctual::pace::{Pacer, Rate};
 use punctual::{EventLoop, MissedTicks, Precision};
 
 use crate::measure::{Core, Stopwatch, last_arrival, pin_to, quantile, work_until};
+use crate::namespace::{enter, enter_new, ip};
 use crate::peers::tokio_runtime;
 use crate::row::Bound::{AtLeast, AtMost};
 use crate::row::{Margin, Results, Row, Sample, Target, contender, sample, target};
@@ -106,13 +105,10 @@ impl Plan {
     }
 }
 
-/// Leaves this thread in the sender's namespace. Neither has a name, so both end with the process.
+/// Leaves this thread in the sender's namespace.
 fn open_veth() -> Result<Option<(IpAddr, UdpSocket)>> {
-    let receiving = match enter_new_namespace() {
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(None),
-        entered => entered?,
-    };
-    let sending = enter_new_namespace()?;
+    let Some(receiving) = enter_new()? else { return Ok(None) };
+    let sending = enter_new()?.context("the second namespace was refused")?;
     let path = format!("/proc/{}/fd/{}", process::id(), receiving.as_raw_fd());
     ip("link set lo up")?;
     ip(&format!("link add name near type veth peer name far netns {path}"))?;
@@ -125,28 +121,6 @@ fn open_veth() -> Result<Option<(IpAddr, UdpSocket)>> {
     let receiver = UdpSocket::bind("192.0.2.2:0")?;
     enter(&sending)?;
     Ok(Some((Ipv4Addr::new(192, 0, 2, 1).into(), receiver)))
-}
-
-fn enter_new_namespace() -> io::Result<File> {
-    // SAFETY: the call takes no pointers, and changes only this thread's network.
-    match unsafe { libc::unshare(libc::CLONE_NEWNET) } {
-        0 => File::open("/proc/thread-self/ns/net"),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-fn enter(namespace: &File) -> io::Result<()> {
-    // SAFETY: the call takes no pointers, and changes only this thread's network.
-    match unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-fn ip(arguments: &str) -> Result<()> {
-    let status = Command::new("ip").args(arguments.split(' ')).status();
-    ensure!(status.context("cannot run ip, from iproute2")?.success(), "ip {arguments} failed");
-    Ok(())
 }
 
 fn measure(link: Link, count: usize, send: Sender) -> Result<Sample> {
