@@ -44,17 +44,44 @@ pub enum Cause {
 pub struct Share {
     /// What happened.
     pub cause: Cause,
+    /// The [number](crate::Context::run_as_numbered) that goes with the cause's name, if it has one.
+    pub number: Option<u32>,
     /// How much sooner the timer would have fired without it.
     pub time: Duration,
 }
 
-impl fmt::Display for Cause {
+/// Displays a name, and then its number if it has one.
+pub(super) struct Numbered(pub(super) &'static str, pub(super) Option<u32>);
+
+impl fmt::Display for Numbered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Cause::Callback(name) => write!(f, "{name} was running"),
-            Cause::Blocked(name) => write!(f, "{name} was blocked"),
-            Cause::OtherTimers(name) => write!(f, "timers of {name} came first"),
-            Cause::PageFaults(name) => write!(f, "page faults in {name}"),
+            Numbered(name, Some(number)) => write!(f, "{name} {number}"),
+            Numbered(name, None) => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe(None, f)
+    }
+}
+
+impl Cause {
+    pub(super) fn has_name(self) -> bool {
+        use Cause::{Blocked, Callback, OtherTimers, PageFaults};
+        matches!(self, Callback(_) | Blocked(_) | OtherTimers(_) | PageFaults(_))
+    }
+
+    fn describe(self, number: Option<u32>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Cause::Callback(name) => write!(f, "{} was running", Numbered(name, number)),
+            Cause::Blocked(name) => write!(f, "{} was blocked", Numbered(name, number)),
+            Cause::OtherTimers(name) => {
+                write!(f, "timers of {} came first", Numbered(name, number))
+            }
+            Cause::PageFaults(name) => write!(f, "page faults in {}", Numbered(name, number)),
             Cause::SpinBudget => f.write_str("the spin budget was spent"),
             Cause::SharedWakeUp => f.write_str("it shared a wake-up with later timers"),
             Cause::SlowWakeUp => f.write_str("the system woke the loop slowly"),
@@ -69,6 +96,7 @@ impl fmt::Display for Cause {
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({:.1?})", self.cause, self.time)
+        self.cause.describe(self.number, f)?;
+        write!(f, " ({:.1?})", self.time)
     }
 }

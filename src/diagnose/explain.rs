@@ -149,7 +149,7 @@ impl Evidence<'_> {
                 Some(name) => Cause::Callback(name),
                 None => Cause::Unknown,
             };
-            shares.add(cause, piece.unexplained);
+            shares.add_in(&piece, cause, piece.unexplained);
         }
         preempted
     }
@@ -264,12 +264,23 @@ impl Piece {
 
 impl Shares {
     fn add(&mut self, cause: Cause, time: Duration) {
-        if time.is_zero() {
+        self.add_share(Share { cause, number: None, time });
+    }
+
+    /// Like `add`, for a cause that may be named after the piece's callback.
+    fn add_in(&mut self, piece: &Piece, cause: Cause, time: Duration) {
+        let number = piece.span.and_then(|span| span.number).filter(|_| cause.has_name());
+        self.add_share(Share { cause, number, time });
+    }
+
+    fn add_share(&mut self, new: Share) {
+        if new.time.is_zero() {
             return;
         }
-        match self.0.iter_mut().find(|share| share.cause == cause) {
-            Some(share) => share.time += time,
-            None => self.0.push(Share { cause, time }),
+        match self.0.iter_mut().find(|share| share.cause == new.cause && share.number == new.number)
+        {
+            Some(share) => share.time += new.time,
+            None => self.0.push(new),
         }
     }
 
@@ -285,7 +296,7 @@ impl Shares {
             // All of `time` counts, even if it came before the deadline: the piece ended that much later.
             let within = time.min(piece.len);
             let explained = time.min(piece.unexplained);
-            self.add(cause(piece.callback()), explained);
+            self.add_in(piece, cause(piece.callback()), explained);
             piece.len -= within;
             piece.unexplained -= explained;
             time -= within;

@@ -25,7 +25,7 @@ fn micros(count: u64) -> Duration {
 }
 
 fn span(activity: Activity, name: &'static str, start: i64, end: i64) -> Span {
-    Span { activity, name, start: at(start), end: at(end), due: at(DUE) }
+    Span { activity, name, number: None, start: at(start), end: at(end), due: at(DUE) }
 }
 
 const AT_FIRST: Usage = Usage {
@@ -190,4 +190,28 @@ fn the_shares_always_make_the_whole_lateness() {
             (end - DUE) as u128
         );
     }
+}
+
+#[test]
+fn parts_that_differ_only_in_their_number_have_a_share_each() {
+    let room = |number, start, end| Span {
+        number: Some(number),
+        ..span(Activity::Io, "room", DUE + start, DUE + end)
+    };
+    let spans = [room(7, 0, 100), room(8, 100, 700), room(7, 700, 900)];
+    let samples = [(DUE, AT_FIRST), (DUE + 900, ran_for(900))].map(|(time, usage)| Sample {
+        at: at(time),
+        usage,
+        sleeps: 0,
+    });
+    let evidence = Evidence {
+        due: at(DUE),
+        fired: at(DUE + 900),
+        spans: &spans,
+        samples: &samples,
+        fault_cost: Duration::ZERO,
+        exact_lead: None,
+    };
+    let shares: Vec<_> = evidence.shares().iter().map(ToString::to_string).collect();
+    assert_eq!(shares, ["room 8 was running (600.0µs)", "room 7 was running (300.0µs)"]);
 }

@@ -6,6 +6,7 @@ use std::{fmt, process};
 
 use json_writer::{JSONArrayWriter, JSONObjectWriter};
 
+use super::cause::Numbered;
 use super::reports::LateTimer;
 use crate::Handle;
 use crate::event_loop::layer::{Activity, Span};
@@ -135,7 +136,8 @@ impl Track {
         });
         for (index, span) in self.spans.iter().chain(&self.running).enumerate() {
             let category = category_of(span.activity);
-            add("X", if span.name.is_empty() { category } else { span.name }, &|event| {
+            let name = if span.name.is_empty() { category } else { span.name };
+            add("X", &Numbered(name, span.number).to_string(), &|event| {
                 event.value("cat", category);
                 event.value("ts", time_of(self.event_loop.instant_of(span.start)));
                 event.value("dur", micros(span.end.since(span.start)));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use super::cause::{Cause, Share};
+use super::cause::{Cause, Numbered, Share};
 use crate::Handle;
 
 /// A timer that fired later than the [threshold](crate::diagnose::Diagnostics::late_after), and why.
@@ -36,6 +36,8 @@ pub struct StuckCallback {
     /// The type of the callback, session or future, or the name of [the part](crate::Context::run_as)
     /// that is running.
     pub name: &'static str,
+    /// That part's [number](crate::Context::run_as_numbered), if it has one.
+    pub number: Option<u32>,
     /// How long it has been running.
     pub running_for: Duration,
 }
@@ -61,7 +63,7 @@ impl fmt::Display for StuckCallback {
         write!(
             f,
             "{} has been running for {:.1?} on {}",
-            self.name,
+            Numbered(self.name, self.number),
             self.running_for,
             self.event_loop.name()
         )

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::background::{self, LoopList};
 use super::reports::StuckCallback;
 use crate::Handle;
-use crate::event_loop::layer::RunningCallback;
+use crate::event_loop::layer::{RunningCallback, Span};
 use crate::timer::Time;
 use crate::util::Hook;
 
@@ -30,15 +30,18 @@ pub(super) struct Watchdog {
     _keep_alive: mpsc::Sender<()>,
 }
 
+/// A part's name and number.
+type Name = (&'static str, Option<u32>);
+
 /// What the watchdog has seen of one loop.
 #[derive(Default)]
 struct Observations {
     /// The running callback, known by when it began.
     callback: Streak<Time>,
     /// That callback's latest part, known by its start and its name.
-    part: Streak<(Time, &'static str)>,
+    part: Streak<(Time, Name)>,
     /// The name in the last report.
-    reported: Option<&'static str>,
+    reported: Option<Name>,
 }
 
 /// How many looks in a row have found the same thing. Counting looks, not time, means that a stop of the whole
@@ -76,22 +79,23 @@ impl Watchdog {
 }
 
 fn report(event_loop: Handle, running: &RunningCallback, on_stuck: &OnStuck) {
-    let name = running.part.name;
+    let Span { name, number, .. } = running.part;
     let running_for = running.part.end.since(running.began);
     tracing::warn!(
         event_loop = event_loop.name(),
         callback = name,
+        number,
         ?running_for,
         "a callback is still running"
     );
-    background::call_hook(|| on_stuck(&StuckCallback { event_loop, name, running_for }));
+    background::call_hook(|| on_stuck(&StuckCallback { event_loop, name, number, running_for }));
 }
 
 impl Observations {
     /// Counts a look, and returns whether to report: the callback has just passed the limit, or a part with
     /// another name has done so by itself.
     fn look(&mut self, running: &RunningCallback) -> bool {
-        let name = running.part.name;
+        let name = (running.part.name, running.part.number);
         let has_callback_passed = self.callback.look(running.began);
         let has_part_passed = self.part.look((running.part.start, name));
         let must_report = has_callback_passed || has_part_passed && self.reported != Some(name);

@@ -129,6 +129,25 @@ fn the_watchdog_also_names_a_later_part_that_is_stuck() {
 }
 
 #[test]
+fn the_watchdog_says_which_numbered_part_is_stuck() {
+    let log = Log::new();
+    let report = with!(log => move |stuck: &punctual::diagnose::StuckCallback| {
+        log.push((stuck.number, stuck.to_string()));
+    });
+    let options = options().diagnostics(Diagnostics::default().watchdog(20 * MS, report));
+    let mut event_loop = options.panic_policy(punctual::PanicPolicy::Propagate).build().unwrap();
+    let is_reported = with!(log => move |room| log.entries().iter().any(|it| it.0 == Some(room)));
+    event_loop.defer(move |cx| {
+        for room in [0, 7] {
+            cx.run_as_numbered("room", room, |_| wait_until(|| is_reported(room)));
+        }
+    });
+    turns(&mut event_loop, 1);
+    let (_, text) = log.entries().pop().unwrap();
+    assert!(text.starts_with("room 7 has been running"), "{text}");
+}
+
+#[test]
 fn its_threads_end_with_its_last_loop() {
     let log = Log::new();
     let guard = log.on_drop("dropped");

@@ -99,6 +99,24 @@ impl Context {
     /// ```
     #[inline(always)]
     pub fn run_as<R>(&mut self, name: &'static str, f: impl FnOnce(&mut Context) -> R) -> R {
-        self.run_under_name(name, f)
+        self.run_under_name(name, None, f)
+    }
+
+    /// Like [`run_as`](Self::run_as), with a number that tells apart the parts that have this name. So
+    /// diagnostics can say which room was slow.
+    ///
+    /// ```
+    /// fn tick(cx: &mut punctual::Context, room: u32) {
+    ///     cx.run_as_numbered("room", room, |_cx| { /* ... */ });
+    /// }
+    /// ```
+    #[inline(always)]
+    pub fn run_as_numbered<R>(
+        &mut self,
+        name: &'static str,
+        number: u32,
+        f: impl FnOnce(&mut Context) -> R,
+    ) -> R {
+        self.run_under_name(name, Some(number), f)
     }
 }

@@ -19,21 +19,25 @@ impl Context {
     pub(in crate::event_loop) fn run_under_name<R>(
         &mut self,
         name: &'static str,
+        number: Option<u32>,
         f: impl FnOnce(&mut Context) -> R,
     ) -> R {
-        let entered = self.enter_name(|| name);
+        let recorder = self.recorder.as_deref_mut();
+        let entered =
+            recorder.map(|recorder| recorder.enter_name(&self.shared.clock, name, number));
         let guard = NameGuard { cx: self, entered };
         f(guard.cx)
     }
 
     /// Returns what to pass to `leave`, or `None` if the loop has no recorder.
+    #[cfg(any(feature = "net", feature = "task"))]
     #[inline(always)]
     pub(in crate::event_loop) fn enter_name(
         &mut self,
         name: impl FnOnce() -> &'static str,
     ) -> Option<Entered> {
         let recorder = self.recorder.as_deref_mut()?;
-        Some(recorder.enter_name(&self.shared.clock, name()))
+        Some(recorder.enter_name(&self.shared.clock, name(), None))
     }
 
     #[inline(never)]

@@ -14,6 +14,7 @@ pub(crate) struct Span {
     pub(crate) activity: Activity,
     /// The name of the callback or of the part. It is empty for a wait.
     pub(crate) name: &'static str,
+    pub(crate) number: Option<u32>,
     pub(crate) start: Time,
     pub(crate) end: Time,
     /// For a timer, when it was due, and for a wait, when it was to end. For any other callback, no timer
@@ -101,7 +102,8 @@ impl Span {
             SpanKind::Host => Activity::Host,
             SpanKind::Spin => Activity::Spin,
         };
-        Span { activity, name: span.name, start: span.start, end: span.end, due: span.due }
+        let recorder::Span { name, number, start, end, due, .. } = span;
+        Span { activity, name, number, start, end, due }
     }
 }
 

@@ -12,6 +12,12 @@ use crate::util::lock;
 
 const CACHED_NAMES: usize = 64;
 
+// The fields of a slot's label.
+const NUMBER_SHIFT: u32 = 32;
+const HAS_NUMBER: u64 = 1 << 31;
+const KIND_SHIFT: u32 = 24;
+const NAME_MASK: u64 = (1 << KIND_SHIFT) - 1;
+
 /// A ring buffer of spans, with one writer. As with a seqlock, a reader copies first, and afterwards throws
 /// away whatever may have been overwritten meanwhile.
 pub(in crate::event_loop) struct Ring {
@@ -34,7 +40,8 @@ struct Slot {
     start: AtomicI64,
     end: AtomicI64,
     due: AtomicI64,
-    kind_and_name: AtomicU64,
+    /// From the top: 32 bits of number, a bit that says whether there is one, 7 of kind and 24 of name.
+    label: AtomicU64,
 }
 
 /// An index into a ring's names.
@@ -136,7 +143,9 @@ impl Ring {
 impl Slot {
     #[inline]
     fn write(&self, span: &Span<NameId>) {
-        self.kind_and_name.store((span.kind as u64) << 32 | u64::from(span.name.0), Release);
+        let number = span.number.map_or(0, |number| u64::from(number) << NUMBER_SHIFT | HAS_NUMBER);
+        let label = number | (span.kind as u64) << KIND_SHIFT | u64::from(span.name.0);
+        self.label.store(label, Release);
         self.end.store(span.end.0, Relaxed);
         self.due.store(span.due.0, Relaxed);
         self.start.store(span.start.0, Release);
@@ -146,10 +155,11 @@ impl Slot {
         let start = Time(self.start.load(Acquire));
         let end = Time(self.end.load(Acquire));
         let due = Time(self.due.load(Acquire));
-        let both = self.kind_and_name.load(Acquire);
+        let label = self.label.load(Acquire);
         Span {
-            kind: SpanKind::ALL[(both >> 32) as usize],
-            name: NameId(both as u32),
+            kind: SpanKind::ALL[((label & (HAS_NUMBER - 1)) >> KIND_SHIFT) as usize],
+            name: NameId((label & NAME_MASK) as u32),
+            number: (label & HAS_NUMBER != 0).then_some((label >> NUMBER_SHIFT) as u32),
             start,
             end,
             due,
@@ -171,6 +181,10 @@ impl Names {
         if !std::ptr::eq(*cached_name, name) {
             *cached_id = *self.all.entry(name).or_insert_with(|| {
                 let mut names = lock(&ring.names);
+                // Only a program that leaks names could have so many.
+                if names.len() as u64 > NAME_MASK {
+                    return NameId::NONE;
+                }
                 names.push(name);
                 NameId(names.len() as u32 - 1)
             });
@@ -197,6 +211,7 @@ mod tests {
                     ring.push(&Span {
                         kind: SpanKind::Task,
                         name,
+                        number: (index % 3 > 0).then_some(u32::MAX - index as u32),
                         start,
                         end: Time(index + 1),
                         due: start,
@@ -209,6 +224,8 @@ mod tests {
                 for span in spans {
                     assert_eq!(span.end.0, span.start.0 + 1);
                     assert_eq!(span.name == "odd", span.start.0 % 2 == 1);
+                    let number = u32::MAX - span.start.0 as u32;
+                    assert_eq!(span.number, (span.start.0 % 3 > 0).then_some(number));
                 }
             }
         });

@@ -32,6 +32,8 @@ pub(in crate::event_loop) enum SpanKind {
 pub(in crate::event_loop) struct Span<Name = &'static str> {
     pub(in crate::event_loop) kind: SpanKind,
     pub(in crate::event_loop) name: Name,
+    /// Tells apart the parts that have this name.
+    pub(in crate::event_loop) number: Option<u32>,
     pub(in crate::event_loop) start: Time,
     pub(in crate::event_loop) end: Time,
     /// For a timer, when it was due, and for a wait, when it was to end. For any other callback, no timer
@@ -63,6 +65,7 @@ impl SpanKind {
 
 impl<Name> Span<Name> {
     pub(super) fn named<New>(&self, name: New) -> Span<New> {
-        Span { kind: self.kind, name, start: self.start, end: self.end, due: self.due }
+        let Span { kind, number, start, end, due, .. } = *self;
+        Span { kind, name, number, start, end, due }
     }
 }

@@ -52,6 +52,10 @@ struct RunningCallback {
     depth: u32,
 }
 
+/// The name of a part of a callback, and its number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::event_loop) struct Label(NameId, Option<u32>);
+
 /// What was entered, to be passed back when that code returns.
 #[derive(Clone, Copy)]
 pub(in crate::event_loop) enum Entered {
@@ -60,7 +64,7 @@ pub(in crate::event_loop) enum Entered {
     Callback,
     /// A name within a callback. `outer` is the name to go back to, if that is another.
     Name {
-        outer: Option<NameId>,
+        outer: Option<Label>,
     },
 }
 
@@ -110,7 +114,7 @@ impl Recorder {
         first_deadline: Time,
     ) -> Entered {
         if self.running.is_some() {
-            return self.enter_name(clock, name);
+            return self.enter_name(clock, name, None);
         }
         let due = if kind == SpanKind::Timer { self.timer_due } else { first_deadline };
         let id = self.names.id_of(name, &self.ring);
@@ -118,7 +122,7 @@ impl Recorder {
             Some(end) if kind == SpanKind::Watch => end,
             _ => clock.real_now(),
         };
-        let part = Span { kind, name: id, start, end: start, due };
+        let part = Span { kind, name: id, number: None, start, end: start, due };
         self.ring.set_open(&part);
         self.latest_name = id;
         self.running = Some(RunningCallback {
@@ -137,27 +141,30 @@ impl Recorder {
         &mut self,
         clock: &Clock,
         name: &'static str,
+        number: Option<u32>,
     ) -> Entered {
         let Some(running) = &mut self.running else { return Entered::Nothing };
         if is_the_librarys(name) {
             return Entered::Nothing;
         }
         let id = self.names.id_of(name, &self.ring);
-        let outer = running.part.name;
+        let label = Label(id, number);
+        let outer = Label(running.part.name, running.part.number);
         let replaces_carrier = running.is_carrier && running.depth == 0;
         running.depth += 1;
         if replaces_carrier && !mem::replace(&mut running.is_renamed, true) {
             running.part.name = id;
+            running.part.number = number;
             self.latest_name = id;
             self.ring.set_open(&running.part);
-        } else if id != outer {
+        } else if label != outer {
             let now = clock.real_now();
             if replaces_carrier {
                 running.part.end = now;
             }
-            running.begin_part(id, now, &self.ring);
+            running.begin_part(label, now, &self.ring);
         }
-        Entered::Name { outer: (!replaces_carrier && id != outer).then_some(outer) }
+        Entered::Name { outer: (!replaces_carrier && label != outer).then_some(outer) }
     }
 
     /// Notes that what was `entered` has returned. If that is a whole callback, returns when it ended.
@@ -211,7 +218,7 @@ impl Recorder {
         if self.running.is_some() || end <= start {
             return false;
         }
-        self.ring.push(&Span { kind, name: NameId::NONE, start, end, due });
+        self.ring.push(&Span { kind, name: NameId::NONE, number: None, start, end, due });
         self.last_watch_end = None;
         true
     }
@@ -256,13 +263,13 @@ impl Recorder {
 }
 
 impl RunningCallback {
-    /// Ends the latest part, and begins one under `name`.
-    fn begin_part(&mut self, name: NameId, now: Time, ring: &Ring) {
+    /// Ends the latest part, and begins one under another label.
+    fn begin_part(&mut self, Label(name, number): Label, now: Time, ring: &Ring) {
         ring.push(&Span { end: now, ..self.part });
         // Only the first part tells what was due when the callback began, so later ones get the value
         // from which nothing follows.
         let due = if self.part.kind == SpanKind::Timer { Time::NEVER } else { Time::ZERO };
-        self.part = Span { name, start: now, due, ..self.part };
+        self.part = Span { name, number, start: now, due, ..self.part };
         ring.set_open(&self.part);
     }
 }
