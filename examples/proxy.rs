@@ -1,11 +1,10 @@
-//! Joins each connection to one of its own upstream. Backpressure and half-close go end to end.
+//! Joins each connection to one of its own upstream. Backpressure, half-closes and resets go end to end.
 
 use std::io;
 
 use clap::Parser;
 use punctual::net::{
-    AfterTimeout, CloseReason, Connection, ConnectionId, Session, TcpClient, TcpClientBuilder,
-    TcpServer, TimeoutKind,
+    CloseReason, Connection, ConnectionId, Session, TcpClient, TcpClientBuilder, TcpServer,
 };
 use punctual::{Context, Pool};
 
@@ -17,75 +16,41 @@ struct Args {
     upstream: String,
 }
 
-/// One side of a pair. Both are on the same loop, so each reaches the other by its id.
+/// One side of a pair. Both are on the same loop.
 enum Side {
-    /// A new client, paused until its upstream has connected.
-    Waiting {
-        upstream: TcpClientBuilder,
-    },
-    Joined {
-        other: ConnectionId,
-    },
-}
-
-impl Side {
-    fn with_other(&self, cx: &mut Context, f: impl FnOnce(&mut Connection<'_>)) {
-        if let Side::Joined { other } = self {
-            other.with(cx, f);
-        }
-    }
+    Client { upstream: TcpClientBuilder },
+    Upstream { client: ConnectionId },
 }
 
 impl Session for Side {
     fn on_open(&mut self, conn: &mut Connection<'_>) {
-        let id = conn.id();
         match self {
-            Side::Waiting { upstream } => {
+            Side::Client { upstream } => {
                 conn.pause_reading();
-                upstream.clone().connect(conn.context(), move || Side::Joined { other: id });
+                let client = conn.id();
+                upstream.clone().connect(conn.context(), move || Side::Upstream { client });
             }
-            Side::Joined { other: client } => {
-                let joined = client.with_session(conn.context(), |side, client| {
-                    *side = Side::Joined { other: id };
-                    client.resume_reading();
-                });
-                if joined.is_none() {
+            Side::Upstream { client } => {
+                // This fails if the client has gone meanwhile.
+                if conn.join(*client).is_err() {
                     conn.abort();
                 }
             }
         }
     }
 
-    fn on_data(&mut self, conn: &mut Connection<'_>, data: &[u8]) -> usize {
-        let mut backed_up = false;
-        self.with_other(conn.context(), |other| {
-            backed_up = other.send(data) && other.is_backed_up()
-        });
-        if backed_up {
-            conn.pause_reading();
-        }
-        data.len()
-    }
-
-    fn on_drain(&mut self, conn: &mut Connection<'_>) {
-        self.with_other(conn.context(), |other| other.resume_reading());
-    }
-
-    fn on_eof(&mut self, conn: &mut Connection<'_>) {
-        self.with_other(conn.context(), |other| other.finish_sending());
-    }
-
-    fn on_timeout(&mut self, _: &mut Connection<'_>, kind: TimeoutKind) -> AfterTimeout {
-        // A side is paused only until the other connects, drains or times out itself.
-        if kind == TimeoutKind::PausedAfterReset { AfterTimeout::Wait } else { AfterTimeout::Close }
+    /// Neither side reads until the two are joined, and then the input is not the sessions'.
+    fn on_data(&mut self, _: &mut Connection<'_>, _: &[u8]) -> usize {
+        0
     }
 
     fn on_close(&mut self, cx: &mut Context, why: CloseReason) {
+        if let (Side::Upstream { client }, CloseReason::ConnectFailed(_)) = (self, &why) {
+            client.with(cx, |client| client.close());
+        }
         if !matches!(why, CloseReason::PeerClosed | CloseReason::Closed) {
             eprintln!("{why}");
         }
-        // Even after a failure, what this side did send is passed on.
-        self.with_other(cx, |other| other.close());
     }
 }
 
@@ -93,7 +58,7 @@ fn main() -> io::Result<()> {
     let args = Args::parse();
     let (pool, upstream) = (Pool::builder().build()?, TcpClient::to(args.upstream));
     let server = TcpServer::bind(args.addr)?
-        .serve(&pool, move || Side::Waiting { upstream: upstream.clone() })?;
+        .serve(&pool, move || Side::Client { upstream: upstream.clone() })?;
     println!("listening on {}", server.local_addr());
     Ok(server.wait()?)
 }

@@ -54,13 +54,14 @@ pub use address::Address;
 pub use bytes::Bytes;
 pub use close_reason::{CloseReason, Closes};
 pub use resolve::resolve;
+pub use sessions::{LocalSessionFactory, SessionFactory};
 pub use target::ToAddresses;
 #[cfg(feature = "broadcast")]
 pub(crate) use tcp::Attachment;
 pub use tcp::{
-    AfterTimeout, Connection, ConnectionId, ConnectionTimer, Decoded, Filter, Framing, KeepOpen,
-    Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer, TcpServerBuilder,
-    TcpStats, TimeoutKind,
+    AfterTimeout, Connection, ConnectionId, ConnectionTimer, ConnectionTimerBuilder, Decoded,
+    Filter, Framing, KeepOpen, Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder,
+    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind,
 };
 pub use udp::{
     Datagram, Ecn, Peer, PeerId, Route, Sent, SessionKey, TooLarge, UdpServer, UdpServerBuilder,

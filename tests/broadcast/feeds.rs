@@ -31,7 +31,7 @@ fn it_pauses_while_the_connection_is_backed_up_and_closes_it_after_the_last_item
     publish(&mut publisher, &bytes);
     drop(publisher);
     turns(&mut rig.event_loop, 10);
-    assert!(rig.conn(|conn| conn.is_backed_up() && conn.queued_bytes() <= (256 << 10) + ITEM));
+    assert!(rig.conn(|conn| conn.is_backed_up() && conn.queued_bytes() <= (256 + 64) << 10));
     assert!(channel.worst_lag().bytes > 0);
 
     assert!(rig.peer_reads(ALL) == bytes);

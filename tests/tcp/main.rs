@@ -12,6 +12,7 @@ mod filters;
 mod framing;
 mod giving_way;
 mod graceful_close;
+mod joining;
 #[cfg(target_os = "linux")]
 mod memory;
 mod moving;
@@ -24,3 +25,5 @@ mod receiving;
 mod sending;
 mod server;
 mod sessions;
+mod timers;
+mod visiting;

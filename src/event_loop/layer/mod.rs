@@ -5,7 +5,7 @@
 //! | --- | --- | --- | --- |
 //! | `state` | a layer's state for one loop, and its end | `LayerState` | `layer`, `existing_layer`, `remove_layer` |
 //! | `callbacks` | calling the user's code by its own name, and its panics | | `call`, `run_named`, `contain_as`, `announce_future_panic`, `record_future_panic` |
-//! | `scheduling` | fitting work in around timers | | `time_to_next_timer`, `drop_in_steps`, `defer_a_turn`, `without_spinning` |
+//! | `scheduling` | fitting work in around timers | | `time_to_next_timer`, `default_precision`, `drop_in_steps`, `defer_a_turn`, `without_spinning` |
 //! | `batches` | gathering output until a batch ends | `BatchId`, `Run` | `batch_id`, `after_batch`, `flushes_of_run`, `in_run`, `flush_run` |
 //! | `timeouts` | timeouts that a stall cannot set off | `TimeoutId`, `BacklogId` | `set_timeout`, `cancel_timeout`, `caught_up`, `note_backlog` |
 //! | `targets` | sockets that may be simulated | | `watch_target`, `check_suits` |

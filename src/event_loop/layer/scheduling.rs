@@ -23,6 +23,12 @@ impl Context {
         }
     }
 
+    /// The precision of timers that do not choose one.
+    #[cfg(feature = "net")]
+    pub(crate) fn default_precision(&self) -> crate::Precision {
+        self.timers.precision(None)
+    }
+
     /// Drops `items` one a step, so that emptying a long queue makes no timer late.
     #[cfg(any(feature = "broadcast", feature = "net"))]
     pub(crate) fn drop_in_steps(&mut self, mut items: impl Iterator + 'static) {

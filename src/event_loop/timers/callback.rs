@@ -11,12 +11,12 @@ use crate::event_loop::recorder::SpanKind;
 use crate::event_loop::{AfterPanic, Context, PanicEnds, TimerId};
 use crate::timer::{Due, Rearm, TickSchedule, Time};
 
-/// One firing of a periodic or reusable timer.
+/// One firing of a periodic or reusable timer. A session's timers have their own type of `Id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Tick {
+pub struct Tick<Id = TimerId> {
     /// The timer, for cancelling or rescheduling it.
-    pub id: TimerId,
+    pub id: Id,
     /// The schedule point that this tick is for. If ticks were skipped, it is the newest of them.
     pub due: Instant,
     /// How many schedule points were skipped since the tick before.

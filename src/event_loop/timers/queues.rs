@@ -82,7 +82,7 @@ impl Timers {
 
     /// The precision that a timer has if it asks for `chosen`.
     #[inline]
-    pub(super) fn precision(&self, chosen: Option<Precision>) -> Precision {
+    pub(in crate::event_loop) fn precision(&self, chosen: Option<Precision>) -> Precision {
         chosen.unwrap_or(self.default_precision)
     }
 

@@ -2,10 +2,16 @@
 
 mod cell;
 mod done;
+mod make;
 mod shutdown;
 mod table;
+mod timer_set;
+mod visits;
 
 pub(super) use cell::{Called, SessionCell};
 pub(super) use done::{Busy, Done};
+pub use make::{LocalSessionFactory, SessionFactory};
 pub(super) use shutdown::Shutdown;
 pub(super) use table::Table;
+pub(super) use timer_set::{NextTimer, TimerOptions, TimerPlan, TimerSet};
+pub(super) use visits::VisitCursor;

@@ -15,7 +15,7 @@ use super::owner::{EndedBy, Ending, Owner, SessionType};
 use super::transport::Stream;
 use crate::event_loop::layer::LayerState;
 use crate::net::dial::{BackOff, BeforeConnect, Dial, DialOptions, Failure, RecentFailures};
-use crate::net::sessions::{Busy, Done};
+use crate::net::sessions::{Busy, Done, LocalSessionFactory};
 use crate::net::target::Target;
 use crate::net::{Address, BorrowedSocket, CloseReason, ToAddresses, explain};
 use crate::platform::Socket;
@@ -82,9 +82,11 @@ pub struct TcpClientBuilder {
 #[derive(Clone)]
 pub struct TcpClient(Rc<Inner>);
 
+type MakeSession = dyn FnMut(ConnectionId) -> Box<dyn Session>;
+
 struct Inner {
     builder: TcpClientBuilder,
-    make_session: RefCell<Box<dyn FnMut() -> Box<dyn Session>>>,
+    make_session: RefCell<Box<MakeSession>>,
     session_type: SessionType,
     state: RefCell<State>,
     /// `None` if the client does not reconnect.
@@ -97,7 +99,7 @@ struct Inner {
 }
 
 enum State {
-    /// An attempt is in progress. The id is its key in [`DiallingClients`].
+    /// An attempt is in progress. The id is that of its connection, and its key in [`DiallingClients`].
     Dialling(Rc<Dial>, ConnectionId),
     Connected(Sender),
     /// The timer starts the next attempt.
@@ -153,16 +155,16 @@ impl TcpClientBuilder {
 
     /// Starts connecting on this loop, and returns at once.
     ///
-    /// `make_session` is called once for each attempt. If the attempt fails, that session gets only
+    /// `make_session` is called once for each attempt, with no argument or with the connection's id. If the attempt fails, that session gets only
     /// `on_close`, with [`ConnectFailed`](CloseReason::ConnectFailed).
     ///
     /// A malformed address, or an option that is invalid or that the socket refuses, is reported in
     /// the same way: once, and before anything is sent. The client then stops, even with
     /// [`reconnect`](Self::reconnect).
-    pub fn connect<S: Session>(
+    pub fn connect<S: Session, Args>(
         self,
         cx: &mut Context,
-        mut make_session: impl FnMut() -> S + 'static,
+        mut make_session: impl LocalSessionFactory<ConnectionId, Args, Session = S> + 'static,
     ) -> TcpClient {
         let (done, busy) = Done::new();
         let client = TcpClient(Rc::new(Inner {
@@ -170,7 +172,7 @@ impl TcpClientBuilder {
             recent_failures: RefCell::default(),
             builder: self,
             session_type: SessionType::of::<S>(),
-            make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
+            make_session: RefCell::new(Box::new(move |id| Box::new(make_session.make(id)))),
             state: RefCell::new(State::Stopped),
             done,
             busy: RefCell::new(Some(busy)),
@@ -290,7 +292,7 @@ impl TcpClient {
                 cx.layer::<DiallingClients>().remove(id);
                 let this = self.clone();
                 cx.defer(move |cx| {
-                    this.report_failed_attempt(cx, reason);
+                    this.report_failed_attempt(cx, id, reason);
                     drop(busy);
                 });
             }
@@ -310,8 +312,8 @@ impl TcpClient {
             cx.layer::<DiallingClients>().remove(id);
             this.0.state.replace(State::AttemptEnded);
             match outcome {
-                Ok((socket, peer)) => this.on_connected(cx, Stream::new(socket), peer),
-                Err(failure) => this.on_failed(cx, failure),
+                Ok((socket, peer)) => this.on_connected(cx, id, Stream::new(socket), peer),
+                Err(failure) => this.on_failed(cx, id, failure),
             }
         };
         let dial = match (builder.check(adopted.as_ref()), adopted) {
@@ -334,15 +336,15 @@ impl TcpClient {
         }
     }
 
-    fn on_failed(&self, cx: &mut Context, failure: Failure) {
+    fn on_failed(&self, cx: &mut Context, id: ConnectionId, failure: Failure) {
         if matches!(failure, Failure::Permanent(_)) {
             self.0.back_off.set(None);
         }
-        self.report_failed_attempt(cx, CloseReason::ConnectFailed(failure.into()));
+        self.report_failed_attempt(cx, id, CloseReason::ConnectFailed(failure.into()));
         self.reconnect_or_stop(cx, Duration::ZERO);
     }
 
-    fn on_connected(&self, cx: &mut Context, stream: Stream, peer: Address) {
+    fn on_connected(&self, cx: &mut Context, id: ConnectionId, stream: Stream, peer: Address) {
         // A `close` that was given another loop's `Context` could not cancel the attempt.
         let Some(busy) = self.0.busy.borrow().clone() else { return };
         let this = self.clone();
@@ -358,8 +360,8 @@ impl TcpClient {
         let owner = Owner::client(self.0.session_type, session_closed, busy, opened);
         let Options { limits, filters, .. } = &*self.0.builder.options;
         let detached =
-            Detached::new(stream, peer, Arc::new(*limits), filters.make(), owner, opened);
-        let session = self.0.make_session.borrow_mut()();
+            Detached::new(id, stream, peer, Arc::new(*limits), filters.make(), owner, opened);
+        let session = self.0.make_session.borrow_mut()(id);
         detached.open(cx, session, |conn| {
             self.0.state.replace(State::Connected(conn.sender()));
         });
@@ -376,9 +378,9 @@ impl TcpClient {
     }
 
     /// Makes a session for an attempt that has no connection, only to tell it why.
-    fn report_failed_attempt(&self, cx: &mut Context, reason: CloseReason) {
+    fn report_failed_attempt(&self, cx: &mut Context, id: ConnectionId, reason: CloseReason) {
         cx.contain(|cx| {
-            let mut session = self.0.make_session.borrow_mut()();
+            let mut session = self.0.make_session.borrow_mut()(id);
             // `on_close` is contained apart from the destructor, so that a panic in each does not abort
             // the process.
             cx.run_as(self.0.session_type.name, |cx| cx.contain(|cx| session.on_close(cx, reason)));

@@ -29,7 +29,9 @@ mod server;
 pub use client::{TcpClient, TcpClientBuilder};
 #[cfg(feature = "broadcast")]
 pub(crate) use connection::Attachment;
-pub use connection::{Connection, ConnectionTimer, KeepOpen, SendError, Sender, Session};
+pub use connection::{
+    Connection, ConnectionTimer, ConnectionTimerBuilder, KeepOpen, SendError, Sender, Session,
+};
 pub use filter::{Decoded, Filter};
 pub use framing::{Framing, Prefix};
 pub use id::ConnectionId;

@@ -1,36 +1,33 @@
 //! A connected socket, as the rest of this module uses it.
 
-use std::cell::Cell;
 use std::io::{self, IoSlice};
 
 use crate::net::Address;
 use crate::platform::Socket;
 use crate::sys::acks;
 
-/// A connected socket that never blocks, and how many bytes have passed through it.
+/// A connected socket that never blocks.
 pub(super) struct Stream {
     pub(super) socket: Socket,
-    pub(super) bytes_received: Cell<u64>,
-    pub(super) bytes_sent: Cell<u64>,
 }
 
 impl Stream {
     pub(super) fn new(socket: Socket) -> Stream {
-        Stream { socket, bytes_received: Cell::new(0), bytes_sent: Cell::new(0) }
+        Stream { socket }
     }
 
     #[inline]
     pub(super) fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        count(&self.bytes_received, self.socket.receive(buffer))
+        self.socket.receive(buffer)
     }
 
     #[inline]
     pub(super) fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        count(&self.bytes_sent, self.socket.send(bytes))
+        self.socket.send(bytes)
     }
 
     pub(super) fn write_vectored(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
-        count(&self.bytes_sent, self.socket.send_vectored(buffers))
+        self.socket.send_vectored(buffers)
     }
 
     /// Reads as a one-byte read would, but leaves the byte there.
@@ -82,12 +79,4 @@ impl Stream {
     pub(super) fn local_addr(&self) -> io::Result<Address> {
         Ok(Address::of(&self.socket.local_addr()?))
     }
-}
-
-/// Adds the bytes that a call has moved to `total`.
-#[inline(always)]
-fn count(total: &Cell<u64>, result: io::Result<usize>) -> io::Result<usize> {
-    let len = result?;
-    total.set(total.get() + len as u64);
-    Ok(len)
 }

@@ -10,7 +10,7 @@ mod driver;
 mod keep_open;
 mod sender;
 mod session;
-mod timer_set;
+mod timers;
 
 use std::any::Any;
 use std::cell::Ref;
@@ -24,13 +24,15 @@ use bytes::Bytes;
 
 #[cfg(feature = "broadcast")]
 pub(crate) use self::driver::Attachment;
-pub use self::driver::SendError;
-pub(super) use self::driver::{Detached, Profile, Profiling, shut_down_server, start_profiling};
-use self::driver::{Driver, HoldKind, TimerCall};
+pub use self::driver::{ConnectionTimer, SendError};
+pub(super) use self::driver::{
+    Detached, Profile, Profiling, Visit, shut_down_server, start_profiling, visit_sessions,
+};
+use self::driver::{Driver, HoldKind};
 pub use self::keep_open::KeepOpen;
 pub use self::sender::Sender;
 pub use self::session::Session;
-pub use self::timer_set::ConnectionTimer;
+pub use self::timers::ConnectionTimerBuilder;
 use super::filter::Filter;
 use super::framing::Framing;
 use super::id::ConnectionId;
@@ -225,12 +227,12 @@ impl Connection<'_> {
 
     /// How many bytes the connection has written to its socket, after any filter has encoded them.
     pub fn bytes_sent(&self) -> u64 {
-        self.0.conn.stream.bytes_sent.get()
+        self.0.conn.counts.sent.get()
     }
 
     /// How many bytes the connection has read from its socket, before any filter has decoded them.
     pub fn bytes_received(&self) -> u64 {
-        self.0.conn.stream.bytes_received.get()
+        self.0.conn.counts.received.get()
     }
 
     /// How many bytes are waiting for the peer to take them, or for the rate limit. Bytes that only
@@ -311,7 +313,7 @@ impl Connection<'_> {
         when: Instant,
         f: impl FnOnce(&mut S, &mut Connection<'_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.0.add_timer(Some(when), None, one_shot_timer_call(f))
+        self.timer().at(when, f)
     }
 
     /// Like [`run_at`](Self::run_at), once `delay` has passed.
@@ -320,7 +322,7 @@ impl Connection<'_> {
         delay: Duration,
         f: impl FnOnce(&mut S, &mut Connection<'_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.0.add_timer(self.0.cx.now().checked_add(delay), None, one_shot_timer_call(f))
+        self.timer().after(delay, f)
     }
 
     /// Like [`run_at`](Self::run_at), but fires every `period`, starting one period from now. It
@@ -349,9 +351,20 @@ impl Connection<'_> {
     pub fn run_every<S: Session>(
         &mut self,
         period: Duration,
-        f: impl FnMut(&mut S, &mut Connection<'_>) + Send + 'static,
+        mut f: impl FnMut(&mut S, &mut Connection<'_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.0.add_timer(self.0.cx.now().checked_add(period), Some(period), timer_call(f))
+        self.timer().every(period, move |session, conn, _| f(session, conn))
+    }
+
+    /// Starts on one of the connection's timers with options: a precision, or a [`Tick`](crate::Tick).
+    pub fn timer(&mut self) -> ConnectionTimerBuilder<'_> {
+        ConnectionTimerBuilder::new(Driver { cx: self.0.cx, conn: self.0.conn })
+    }
+
+    /// Moves one of this connection's timers to `when`, as [`Context::reschedule`] does. Returns `false`
+    /// in the same cases as [`cancel`](Self::cancel).
+    pub fn reschedule(&mut self, timer: ConnectionTimer, when: Instant) -> bool {
+        self.0.reschedule_timer(timer, when)
     }
 
     /// Cancels one of this connection's timers. Returns `false` if it has already fired for the
@@ -366,6 +379,7 @@ impl Connection<'_> {
     /// `S` is the session's type, which must be `Send`: in a session, write `move_to::<Self>`. The
     /// session hears of it in [`on_leave`](Session::on_leave) and [`on_arrive`](Session::on_arrive),
     /// even if `to` is this loop. The connection stays if `to` has shut down or is at its task limit.
+    /// This does nothing to a connection that is [joined](Self::join).
     ///
     /// ```compile_fail,E0277
     /// # use punctual::net::{Connection, Session};
@@ -391,6 +405,28 @@ impl Connection<'_> {
     /// chat room, on one loop. [`move_to`](Self::move_to) works either way.
     pub fn set_rebalancing(&mut self, allowed: bool) {
         self.0.set_rebalancing(allowed);
+    }
+
+    /// Joins this connection to another on the same loop, as a proxy does. From now on each sends what the
+    /// other receives, starting with any input that its session has left unused.
+    ///
+    /// | when one side | the other |
+    /// | --- | --- |
+    /// | is [backed up](Self::is_backed_up) | is not read until that drains |
+    /// | hears its peer finish sending | [finishes sending](Self::finish_sending) |
+    /// | closes in order | closes |
+    /// | is reset, or ends in any other way | sends what it was given, and then resets its peer. Its reason is `Aborted` |
+    ///
+    /// The sessions get no more calls of `on_data`, `on_drain` or `on_eof`, but all the others. A pause and a
+    /// framing are undone, while filters, timeouts and rate limits still apply. Neither connection moves
+    /// to another loop any more.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if `other` has closed or is on another loop. `NotConnected` if either is closing, or has
+    /// not opened. `InvalidInput` if either is moving or joined already, or if they are the same.
+    pub fn join(&mut self, other: ConnectionId) -> io::Result<()> {
+        self.0.join(other)
     }
 
     /// Sends what is queued, then tells the peer that no more will come. Reading goes on, and the
@@ -511,28 +547,6 @@ impl ConnectionId {
             })?
         })?
     }
-}
-
-/// Like [`timer_call`], for a timer that fires once.
-fn one_shot_timer_call<S: Session>(
-    f: impl FnOnce(&mut S, &mut Connection<'_>) + Send + 'static,
-) -> TimerCall {
-    let mut f = Some(f);
-    timer_call(move |session, conn| {
-        if let Some(f) = f.take() {
-            f(session, conn);
-        }
-    })
-}
-
-/// Wraps a timer's callback so that it takes any session, and panics unless that is an `S`.
-fn timer_call<S: Session>(
-    mut f: impl FnMut(&mut S, &mut Connection<'_>) + Send + 'static,
-) -> TimerCall {
-    Box::new(move |session, conn| {
-        let session = (session as &mut dyn Any).downcast_mut();
-        f(session.expect("a timer was given another session's type"), conn);
-    })
 }
 
 impl fmt::Debug for Connection<'_> {

@@ -84,6 +84,11 @@ impl Machine {
                     return Action::Discard(Box::new(mem::take(&mut self.buffers_mut().outbox)));
                 }
                 Writing::Failed if wants_no_input => self.end_after_departure(),
+                _ if self.is_ready_to_abort() => {
+                    if io.unacknowledged() == 0 || io.take_reset().is_some() {
+                        self.end(CloseReason::Aborted);
+                    }
+                }
                 Writing::Ending if !self.has_queue() && !self.filters_delay_the_end() => {
                     self.end_writing(io);
                     continue;
@@ -180,7 +185,10 @@ impl Machine {
     fn prepare_to_wait(&mut self, io: &impl Io) -> Action {
         let output = self.plan_output(io);
         // Output that a rate of zero holds back must not keep a closed connection for ever.
-        let is_stuck = matches!(output, OutputWait::Room | OutputWait::NewRate);
+        let is_stuck = matches!(
+            output,
+            OutputWait::Room | OutputWait::NewRate | OutputWait::Acknowledgement(_)
+        );
         self.deadlines.note_output_waiting(is_stuck, || io.now());
         if let Some(buffers) = &mut self.buffers {
             if buffers.input.is_none() && buffers.gathered.is_empty() && buffers.outbox.is_empty() {

@@ -2,7 +2,7 @@
 
 use super::filters::{FilterStack, SessionState};
 use super::outbox::Outbox;
-use super::{Machine, Phase, Writing};
+use super::{Machine, Phase, Reading, Writing};
 use crate::net::tcp::filter::Filter;
 
 impl Machine {
@@ -28,6 +28,11 @@ impl Machine {
     #[inline]
     pub(in crate::net::tcp) fn is_moving(&self) -> bool {
         self.is_moving && self.is_open()
+    }
+
+    /// Whether the peer's stream has ended, and the session has been told.
+    pub(in crate::net::tcp) fn has_peer_finished(&self) -> bool {
+        self.reading == Reading::Ended
     }
 
     #[inline]

@@ -22,6 +22,8 @@ const LEAST_WRITES_A_SECOND: u64 = 50;
 /// A limited write may be late by this part of the time between two.
 const RATE_SLACK_PARTS: u32 = 8;
 
+const ACKNOWLEDGEMENT_CHECK: Duration = Duration::from_millis(20);
+
 /// When a connection needs its loop, to write what it has held back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::net::tcp) struct OutputTime {
@@ -239,12 +241,18 @@ pub(super) enum OutputWait {
     Time(OutputTime),
     /// The rate is zero.
     NewRate,
+    /// It has been written. No event says when the peer has it, so the socket is asked again at this time.
+    Acknowledgement(OutputTime),
 }
 
 impl Machine {
     /// Works out what the output is waiting for, as the connection settles.
     #[inline]
     pub(super) fn plan_output(&mut self, io: &impl Io) -> OutputWait {
+        if self.is_ready_to_abort() {
+            let at = io.now() + ACKNOWLEDGEMENT_CHECK;
+            return OutputWait::Acknowledgement(OutputTime { at, slack: ACKNOWLEDGEMENT_CHECK });
+        }
         let is_ready = self.has_output_ready();
         let unshaped = if is_ready { OutputWait::Room } else { OutputWait::Nothing };
         if !self.is_shaped {
@@ -266,7 +274,7 @@ impl Machine {
     pub(super) fn output_time(&self, wait: OutputWait) -> Option<OutputTime> {
         match (wait, self.merge_time()) {
             (OutputWait::Time(limited), Some(merged)) if merged.at < limited.at => Some(merged),
-            (OutputWait::Time(limited), _) => Some(limited),
+            (OutputWait::Time(time) | OutputWait::Acknowledgement(time), _) => Some(time),
             (_, merged) => merged,
         }
     }

@@ -7,7 +7,7 @@ use std::mem;
 
 use super::filters::SessionState;
 use super::input::{SHORT_READ, socket_has_input};
-use super::{FollowUp, Guards, Io, Machine, Reading, SessionEvent, Work, Writing};
+use super::{FollowUp, Guards, Io, Machine, Phase, Reading, SessionEvent, Work, Writing};
 use crate::net::CloseReason;
 use crate::net::tcp::limits::Deadline;
 
@@ -16,6 +16,8 @@ use crate::net::tcp::limits::Deadline;
 pub(super) struct GracefulClose {
     /// The connection is to close when the session's work is done.
     pub(super) closes_when_done: bool,
+    /// The connection is to be reset once its peer has all the output.
+    aborts_when_sent: bool,
     final_reads: FinalReads,
     /// The session has yet to be told of its server's shutdown.
     owes_shutdown_event: bool,
@@ -123,6 +125,25 @@ impl Machine {
 
     pub(super) fn is_truncated(&self) -> bool {
         self.rare.as_ref().is_some_and(|rare| rare.graceful.is_truncated)
+    }
+
+    /// Like `close`, but the stream ends in a reset, so that the peer cannot take it for whole.
+    pub(in crate::net::tcp) fn abort_when_sent(&mut self, io: &mut impl Io) {
+        // A stream that has been closed in order is whole.
+        if self.is_open() {
+            self.withhold_end_markers();
+            self.rare_mut().graceful.aborts_when_sent = true;
+            self.close(io);
+        }
+    }
+
+    /// Whether `abort_when_sent` has written everything. A reset destroys what the peer has yet to
+    /// acknowledge, so it waits for that.
+    #[inline]
+    pub(super) fn is_ready_to_abort(&self) -> bool {
+        self.phase == Phase::Closing
+            && self.rare.as_ref().is_some_and(|rare| rare.graceful.aborts_when_sent)
+            && self.queued_bytes() == 0
     }
 
     /// Like `close`, for a session that its loop's end has closed.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(super) use self::budget::{Budget, Evictable, Unfreed};
+use self::registry::AnyVisit;
 pub(super) use self::registry::{Admission, Listening, ServerRegistry, SessionType};
 pub use self::stats::TcpStats;
 use self::stats::Traffic;
@@ -115,6 +116,15 @@ impl Owner {
         }
     }
 
+    /// The next call that the server has for every session, and this one has not had.
+    pub(super) fn next_visit(&self) -> Option<Arc<AnyVisit>> {
+        let Owner::Server(admission) = self else { return None };
+        let mut cursor = admission.visits.take()?;
+        let visit = cursor.advance();
+        admission.visits.set(Some(cursor));
+        visit
+    }
+
     /// A filter has been added, from the builder or by the session.
     pub(super) fn note_handshake_begun(&self) {
         if let Owner::Client(client) = self {
@@ -136,7 +146,11 @@ impl Owner {
         }
     }
 
+    /// This may drop a closure of the user's.
     pub(super) fn note_session_closed(&mut self) {
+        if let Owner::Server(admission) = self {
+            admission.visits.take();
+        }
         if let Owner::Client(client) = self
             && let Some(session_closed) = client.session_closed.take()
         {

@@ -1,12 +1,13 @@
 //! What a server's listener, its connections and its handles share, on whatever threads.
 
-use std::any::{TypeId, type_name};
+use std::any::{Any, TypeId, type_name};
+use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::budget::Budget;
 use super::stats::{TcpStats, Traffic};
 use crate::net::CloseReason;
-use crate::net::sessions::Busy;
+use crate::net::sessions::{Busy, VisitCursor};
 use crate::net::tcp::limits::Deadline;
 use crate::util::lock;
 use crate::{Handle, Reply};
@@ -31,7 +32,12 @@ struct State {
     loops: Vec<LoopEntry>,
     /// `Some` once the server is shutting down.
     shutdown: Option<Deadline>,
+    /// The end of the list of calls for every session.
+    visits: VisitCursor<AnyVisit>,
 }
+
+/// A call for every session, whose type only `connection` knows.
+pub(in crate::net::tcp) type AnyVisit = dyn Any + Send + Sync;
 
 struct LoopEntry {
     handle: Handle,
@@ -51,6 +57,8 @@ pub(in crate::net::tcp) struct Admission {
     pub(super) registry: Arc<ServerRegistry>,
     /// The figures of the connection's loop, once it is on one.
     pub(super) traffic: Option<Arc<Traffic>>,
+    /// The calls that the session is owed. `None` before it is on a loop, and after it has closed.
+    pub(super) visits: Cell<Option<VisitCursor<AnyVisit>>>,
 }
 
 /// Counts the listener in the registry, until this is dropped.
@@ -80,6 +88,7 @@ impl ServerRegistry {
             stop_accepting: None,
             loops: Vec::new(),
             shutdown: None,
+            visits: VisitCursor::default(),
         });
         let budget = Arc::new(Budget::new(memory_budget));
         Listening {
@@ -111,7 +120,7 @@ impl ServerRegistry {
         }
         stats.connections += 1;
         stats.accepted += 1;
-        Some(Admission { registry: Arc::clone(self), traffic: None })
+        Some(Admission { registry: Arc::clone(self), traffic: None, visits: Cell::new(None) })
     }
 
     /// Sends `stop_accepting` when the server shuts down, which it may have already.
@@ -140,6 +149,16 @@ impl ServerRegistry {
         state.loops.iter().map(|entry| entry.handle.clone()).collect()
     }
 
+    /// Owes `visit` to each session that there is now. Returns the loops that may have them.
+    pub(in crate::net::tcp) fn add_visit(&self, visit: Arc<AnyVisit>) -> Vec<Handle> {
+        let mut state = lock(&self.state);
+        let passed = state.visits.push(visit);
+        let loops = state.loops.iter().map(|entry| entry.handle.clone()).collect();
+        drop(state);
+        drop(passed);
+        loops
+    }
+
     pub(super) fn count_close(&self, reason: &CloseReason) {
         lock(&self.state).stats.closes.add(reason);
     }
@@ -158,6 +177,7 @@ impl Admission {
             }
         };
         self.traffic = Some(traffic);
+        self.visits.get_mut().get_or_insert_with(|| state.visits.clone());
         state.shutdown
     }
 }

@@ -12,6 +12,7 @@ use crate::event_loop::layer::{DrainRegistration, Drainable, PendingOutput};
 use crate::net::Address;
 use crate::net::open::{self, AcceptFailures};
 use crate::net::tcp::connection::{Detached, Session};
+use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::limits::Limits;
 use crate::net::tcp::options::MakeFilters;
 use crate::net::tcp::owner::{Admission, Owner};
@@ -197,12 +198,17 @@ fn resume_later(cx: &mut Context, watch: WatchId) {
 impl Accepted {
     /// Makes the connection's filters and its session, and puts it on this loop. The session is made last,
     /// since it is owed `on_close` from then on.
-    pub(super) fn open(self, cx: &mut Context, make_session: impl FnOnce() -> Box<dyn Session>) {
+    pub(super) fn open(
+        self,
+        cx: &mut Context,
+        make_session: impl FnOnce(ConnectionId) -> Box<dyn Session>,
+    ) {
         let Accepted { stream, peer, limits, filters, admission } = self;
         let owner = Owner::Server(admission);
         let name = owner.session_type().name;
-        let detached = Detached::new(stream, peer, limits, filters.make(), owner, cx.now());
-        let session = cx.run_as(name, |_| make_session());
+        let id = ConnectionId::next();
+        let detached = Detached::new(id, stream, peer, limits, filters.make(), owner, cx.now());
+        let session = cx.run_as(name, |_| make_session(id));
         detached.open(cx, session, |_| ());
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::accept::{self, Accepted};
 use super::listener::Listener;
 use crate::net::tcp::connection::Session;
+use crate::net::tcp::id::ConnectionId;
 use crate::{Closed, Context, LoopGroup};
 
-pub(super) type MakeSession = dyn Fn() -> Box<dyn Session> + Send + Sync;
+pub(super) type MakeSession = dyn Fn(ConnectionId) -> Box<dyn Session> + Send + Sync;
 
 /// Gives connections to a group of loops. The loop that accepts owns this. If that loop shuts down, and so
 /// drops this, another loop takes over the accepting.

@@ -5,6 +5,7 @@ mod distribute;
 mod listener;
 mod rebalance;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::net::TcpListener;
 use std::rc::Rc;
@@ -15,11 +16,12 @@ use std::{fmt, io};
 use self::accept::Accepted;
 use self::distribute::MakeSession;
 use self::listener::{Listener, OnDrop};
-use super::connection::{self, Session};
+use super::connection::{self, Connection, Session, Visit};
+use super::id::ConnectionId;
 use super::options::{Options, option_setters};
 use super::owner::{Budget, ServerRegistry, SessionType, TcpStats};
 use crate::net::open::SocketFile;
-use crate::net::sessions::Done;
+use crate::net::sessions::{Done, LocalSessionFactory, SessionFactory};
 use crate::net::stream_options::ListenerOptions;
 use crate::net::{Address, ToAddresses, open};
 use crate::platform::Socket;
@@ -131,18 +133,18 @@ impl TcpServerBuilder {
     /// Starts serving on a `&Pool`, a [`LoopGroup`] or one loop's `Handle`, and returns at once.
     ///
     /// Each connection goes to the least loaded loop. `make_session` is called on that loop, so the
-    /// session need not be `Send`.
+    /// session need not be `Send`. It takes no argument, or the new connection's id.
     ///
     /// # Errors
     ///
     /// Fails if an option is invalid or the socket refuses it, or if every loop has shut down.
-    pub fn serve<S: Session>(
+    pub fn serve<S: Session, Args>(
         self,
         loops: impl Into<LoopGroup>,
-        make_session: impl Fn() -> S + Send + Sync + 'static,
+        make_session: impl SessionFactory<ConnectionId, Args, Session = S> + Send + Sync + 'static,
     ) -> io::Result<TcpServer> {
         let (server, listener) = self.prepare::<S>(loops.into())?;
-        let make_session: Arc<MakeSession> = Arc::new(move || Box::new(make_session()));
+        let make_session: Arc<MakeSession> = Arc::new(move |id| Box::new(make_session.make(id)));
         distribute::start(&server.loops, &listener, &make_session)?;
         Ok(server)
     }
@@ -153,10 +155,10 @@ impl TcpServerBuilder {
     /// # Errors
     ///
     /// As for `serve`.
-    pub fn serve_balanced<S: Session + Send>(
+    pub fn serve_balanced<S: Session + Send, Args>(
         self,
         loops: impl Into<LoopGroup>,
-        make_session: impl Fn() -> S + Send + Sync + 'static,
+        make_session: impl SessionFactory<ConnectionId, Args, Session = S> + Send + Sync + 'static,
     ) -> io::Result<TcpServer> {
         let server = self.serve(loops, make_session)?;
         rebalance::start::<S>(&server.loops, &server.registry);
@@ -168,16 +170,18 @@ impl TcpServerBuilder {
     /// # Errors
     ///
     /// An option is invalid, or the socket refuses it.
-    pub fn serve_local<S: Session>(
+    pub fn serve_local<S: Session, Args>(
         self,
         cx: &mut Context,
-        make_session: impl FnMut() -> S + 'static,
+        make_session: impl LocalSessionFactory<ConnectionId, Args, Session = S> + 'static,
     ) -> io::Result<TcpServer> {
         let (server, listener) = self.prepare::<S>(cx.handle().into())?;
         let make_session = Rc::new(RefCell::new(make_session));
         let place = move |cx: &mut Context, accepted: Accepted| {
             let make_session = Rc::clone(&make_session);
-            cx.defer(move |cx| accepted.open(cx, || Box::new(make_session.borrow_mut()())));
+            cx.defer(move |cx| {
+                accepted.open(cx, |id| Box::new(make_session.borrow_mut().make(id)))
+            });
         };
         accept::start(cx, listener, Box::new(place));
         Ok(server)
@@ -276,6 +280,48 @@ impl TcpServer {
     /// Takes a snapshot of the server's counters, without waiting for its loops.
     pub fn stats(&self) -> TcpStats {
         self.registry.stats()
+    }
+
+    /// Calls `f` once with each session that is open now, on that session's loop, and returns at once.
+    ///
+    /// Each loop makes one call in each step, so timers fire in between. A session that is moving gets its
+    /// call when it arrives, and one that closes first gets none. `f` is dropped after the last call, so
+    /// to learn the results, give it the sending end of a channel.
+    ///
+    /// `S` must be the sessions' type. If it is not, `f` is never called. A panic in `f` closes that
+    /// connection.
+    ///
+    /// ```
+    /// use punctual::net::{Connection, Session, TcpServer};
+    ///
+    /// struct Member {
+    ///     name: String,
+    /// }
+    /// # impl Session for Member {
+    /// #     fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize { data.len() }
+    /// # }
+    ///
+    /// /// This blocks, so do not call it on a loop.
+    /// fn names(server: &TcpServer) -> Vec<String> {
+    ///     let (found, names) = std::sync::mpsc::channel();
+    ///     server.for_each_session(move |member: &mut Member, _conn| _ = found.send(member.name.clone()));
+    ///     names.iter().collect()
+    /// }
+    /// ```
+    pub fn for_each_session<S: Session>(
+        &self,
+        f: impl Fn(&mut S, &mut Connection<'_>) + Send + Sync + 'static,
+    ) {
+        let visit = Visit(Box::new(move |session, conn| {
+            if let Some(session) = (session as &mut dyn Any).downcast_mut() {
+                f(session, conn);
+            }
+        }));
+        for handle in self.registry.add_visit(Arc::new(visit)) {
+            let registry = Arc::clone(&self.registry);
+            // A loop that refuses is closing all the connections that it has.
+            _ = handle.post(move |cx| connection::visit_sessions(cx, registry));
+        }
     }
 
     /// Begins a graceful shutdown, and returns at once.

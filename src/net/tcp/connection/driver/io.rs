@@ -21,6 +21,7 @@ impl Io for Driver<'_> {
         if len == buffer.len() {
             self.note_backlog(len);
         }
+        self.conn.counts.received.update(|total| total + len as u64);
         self.conn.owner.count(|traffic| &traffic.received, len);
         Ok(len)
     }
@@ -28,14 +29,14 @@ impl Io for Driver<'_> {
     #[inline(always)]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let len = self.conn.stream.write(bytes)?;
-        self.conn.owner.count(|traffic| &traffic.sent, len);
+        self.count_sent(len);
         Ok(len)
     }
 
     #[inline]
     fn write_vectored(&mut self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
         let len = self.conn.stream.write_vectored(buffers)?;
-        self.conn.owner.count(|traffic| &traffic.sent, len);
+        self.count_sent(len);
         Ok(len)
     }
 
@@ -156,6 +157,12 @@ impl Io for Driver<'_> {
 }
 
 impl Driver<'_> {
+    #[inline(always)]
+    fn count_sent(&self, len: usize) {
+        self.conn.counts.sent.update(|total| total + len as u64);
+        self.conn.owner.count(|traffic| &traffic.sent, len);
+    }
+
     /// Tells the loop that more input is waiting behind the `taken` bytes that have just been read.
     fn note_backlog(&mut self, taken: usize) {
         // The most input that can be older than a timeout: the socket's buffer, the read that is being

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::table::Connections;
 use super::teardown::{Circumstance, ClosingSocket};
-use super::{Attached, Driver, Extras, attachments};
+use super::{Attached, ByteCounts, Driver, Extras, attachments, joining};
 use crate::net::sessions::SessionCell;
 use crate::net::tcp::connection::{Connection, Session};
 use crate::net::tcp::filter::Filter;
@@ -31,6 +31,7 @@ pub(in crate::net::tcp) struct Detached {
     peer: Address,
     stream: Stream,
     machine: Machine,
+    counts: ByteCounts,
     owner: Owner,
     extras: OnceCell<Box<Extras>>,
 }
@@ -40,6 +41,7 @@ struct NoSession;
 
 impl Detached {
     pub(in crate::net::tcp) fn new(
+        id: ConnectionId,
         stream: Stream,
         peer: Address,
         limits: Arc<Limits>,
@@ -47,7 +49,6 @@ impl Detached {
         owner: Owner,
         now: Instant,
     ) -> Detached {
-        let id = ConnectionId::next();
         let Limits { merge_delay, rate_limit, .. } = *limits;
         let mut machine = Machine::new(limits, now);
         machine.set_merge_delay(merge_delay, id.0, now);
@@ -56,7 +57,15 @@ impl Detached {
             machine.add_filter(filter, SessionState::Unopened, now);
             owner.note_handshake_begun();
         }
-        Detached { id, peer, stream, machine, owner, extras: OnceCell::new() }
+        Detached {
+            id,
+            peer,
+            stream,
+            machine,
+            counts: ByteCounts::default(),
+            owner,
+            extras: OnceCell::new(),
+        }
     }
 
     /// Puts a new connection on this loop, lends it to `prepare`, and then opens its session. If there are
@@ -82,7 +91,7 @@ impl Detached {
         session: Box<dyn Session>,
         greet: impl FnOnce(&mut Driver<'_>),
     ) {
-        let Detached { id, peer, stream, machine, mut owner, extras } = self;
+        let Detached { id, peer, stream, machine, counts, mut owner, extras } = self;
         let connections = cx.layer::<Connections>();
         let missed_shutdown = owner.join_loop(cx);
         connections.close_with_loop(cx);
@@ -91,6 +100,7 @@ impl Detached {
             watched_for: Cell::new(WaitFor::Input),
             session: SessionCell::new(session),
             machine: RefCell::new(machine),
+            counts,
             id,
             extras,
             peer,
@@ -152,7 +162,10 @@ pub(super) fn detach(cx: &mut Context, id: ConnectionId) -> Option<(Detached, Bo
         cx.cancel_timeout(timeout.id);
     }
     if let Some(extras) = conn.extras.get() {
-        for timer in [extras.timer.take(), extras.output_timer.take()].into_iter().flatten() {
+        if let Some((timer, _)) = extras.timer.take() {
+            cx.cancel(timer);
+        }
+        if let Some(timer) = extras.output_timer.take() {
             cx.cancel(timer.id);
         }
     }
@@ -161,9 +174,12 @@ pub(super) fn detach(cx: &mut Context, id: ConnectionId) -> Option<(Detached, Bo
     }
     conn.report_queue(0);
     match Rc::try_unwrap(conn) {
-        Ok(Attached { peer, stream, machine, session, owner, extras, .. }) => {
+        Ok(Attached { peer, stream, machine, counts, session, owner, extras, .. }) => {
             let machine = machine.into_inner();
-            Some((Detached { id, peer, stream, machine, owner, extras }, session.into_inner()))
+            Some((
+                Detached { id, peer, stream, machine, counts, owner, extras },
+                session.into_inner(),
+            ))
         }
         Err(conn) => {
             // This is a bug in the library, but the session must still hear that its connection is over.
@@ -195,16 +211,19 @@ pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
     }
     if let Some(extras) = extras {
         attachments::close_all(cx, extras.attachments.into_inner());
-        let callbacks = extras.timers.into_inner().into_callbacks();
-        if callbacks.len() > 0 {
-            cx.drop_in_steps(callbacks);
+        if let Some(partner) = extras.partner.get() {
+            joining::end_partner(cx, partner, &reason);
+        }
+        let timers = extras.timers.into_inner();
+        if !timers.is_empty() {
+            cx.drop_in_steps(timers.into_callbacks());
         }
     }
 
     let circumstance = Circumstance::of(cx, &reason);
     owner.note_close_reason(&reason);
     close_session(cx, &owner, session, reason);
-    owner.note_session_closed();
+    cx.contain(|_| owner.note_session_closed());
     ClosingSocket { stream, owner }.close(cx, teardown, circumstance);
 }
 

@@ -17,6 +17,7 @@ mod attachments;
 mod commands;
 mod events;
 mod io;
+mod joining;
 mod lifecycle;
 mod loop_end;
 mod mail;
@@ -28,6 +29,7 @@ mod shutdown;
 mod table;
 mod timeouts;
 mod timers;
+mod visits;
 mod write;
 
 #[cfg(test)]
@@ -45,12 +47,13 @@ use self::moving::Move;
 pub(in crate::net::tcp) use self::profiler::{Profile, Profiling};
 pub(in crate::net::tcp) use self::shutdown::shut_down_server;
 pub(in crate::net::tcp) use self::table::start_profiling;
+pub use self::timers::ConnectionTimer;
 pub(super) use self::timers::TimerCall;
+pub(in crate::net::tcp) use self::visits::{Visit, visit_sessions};
 use super::Connection;
 use super::session::Session;
-use super::timer_set::TimerSet;
 use crate::event_loop::layer::TimeoutId;
-use crate::net::sessions::{Called, SessionCell};
+use crate::net::sessions::{Called, NextTimer, SessionCell, TimerSet};
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::machine::{ConnectionEvent, FollowUp, Machine, SessionEvent, WaitFor};
 use crate::net::tcp::owner::Owner;
@@ -75,6 +78,7 @@ pub(super) struct Attached {
     watched_for: Cell<WaitFor>,
     session: SessionCell<dyn Session>,
     machine: RefCell<Machine>,
+    pub(super) counts: ByteCounts,
     pub(super) id: ConnectionId,
     extras: OnceCell<Box<Extras>>,
     pub(super) peer: Address,
@@ -88,9 +92,11 @@ pub(super) struct Attached {
 #[derive(Default)]
 struct Extras {
     mailbox: OnceCell<Arc<Mailbox>>,
-    timers: RefCell<TimerSet<TimerCall>>,
-    /// The loop's timer for the first of `timers`.
-    timer: Cell<Option<Armed<TimerId>>>,
+    timers: RefCell<TimerSet<ConnectionTimer, TimerCall>>,
+    /// The loop's timer for the next of `timers`.
+    timer: Cell<Option<(TimerId, NextTimer)>>,
+    /// The connection that this one is joined to.
+    partner: Cell<Option<ConnectionId>>,
     /// A move that has been asked for, and not yet begun.
     pending_move: Cell<Option<Move>>,
     /// This connection's part of its server's count of queued bytes.
@@ -102,6 +108,13 @@ struct Extras {
     is_orphan: Cell<bool>,
     /// The session has forbidden the rebalancer to move the connection.
     forbids_rebalancing: Cell<bool>,
+}
+
+/// How many bytes have passed through a connection's socket.
+#[derive(Default)]
+pub(super) struct ByteCounts {
+    pub(super) received: Cell<u64>,
+    pub(super) sent: Cell<u64>,
 }
 
 /// A timer or a timeout that is set on the loop.
@@ -175,6 +188,11 @@ impl<'a> Driver<'a> {
     fn notify(&mut self, event: SessionEvent) {
         if event == SessionEvent::Drain {
             self.for_each_attachment(|attachment, conn| attachment.on_drain(conn.0.cx));
+        }
+        if let Some(partner) = self.partner()
+            && self.handle_joined(partner, event)
+        {
+            return;
         }
         self.call_session(|session, conn| match event {
             SessionEvent::Open => session.on_open(conn),

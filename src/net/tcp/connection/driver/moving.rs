@@ -18,7 +18,9 @@ pub(super) struct Move {
 impl Driver<'_> {
     /// Moves the connection when the current batch of callbacks ends. `S` must be the session's type.
     pub(in crate::net::tcp::connection) fn move_to<S: Session + Send>(&mut self, to: &Handle) {
-        self.request_move(Move { to: to.clone(), depart: depart::<S> });
+        if self.partner().is_none() {
+            self.request_move(Move { to: to.clone(), depart: depart::<S> });
+        }
     }
 
     pub(in crate::net::tcp::connection) fn set_rebalancing(&mut self, allowed: bool) {
@@ -30,7 +32,10 @@ impl Driver<'_> {
         let machine = self.machine();
         let is_forbidden =
             self.conn.extras.get().is_some_and(|extras| extras.forbids_rebalancing.get());
-        !is_forbidden && !machine.is_moving() && machine.session_state() == SessionState::Open
+        !is_forbidden
+            && self.partner().is_none()
+            && !machine.is_moving()
+            && machine.session_state() == SessionState::Open
     }
 
     /// Asks again for a move that could not begin when it was asked for, if there is one.
@@ -41,11 +46,12 @@ impl Driver<'_> {
         }
     }
 
-    /// Takes up the input, the timers and the mail that waited while the connection was moving.
+    /// Takes up the input, the timers, the mail and the visits that waited while the connection was moving.
     pub(super) fn resume_after_move(&mut self) {
         self.deliver_held_input();
         self.arm_timer();
         self.collect_mail_after_move();
+        self.make_owed_visits();
     }
 
     fn request_move(&mut self, request: Move) {

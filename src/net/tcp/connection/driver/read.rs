@@ -69,6 +69,7 @@ impl Driver<'_> {
     /// Calls `on_data` for as long as the machine has messages for it.
     #[inline(always)]
     fn offer(&mut self, buffer: &mut Vec<u8>, new: Plain) {
+        let partner = self.partner();
         let mut offer = Offer::new(buffer);
         let mut action = self.machine_mut().handle_offer(&mut offer, new, self);
         let follow_up = loop {
@@ -77,7 +78,15 @@ impl Driver<'_> {
                 OfferAction::Done(follow_up) => break follow_up,
             };
             let data = offer.data(&message);
-            let used = self.call_session(|session, conn| message.used(session.on_data(conn, data)));
+            let used = match partner {
+                None => {
+                    self.call_session(|session, conn| message.used(session.on_data(conn, data)))
+                }
+                Some(partner) => {
+                    self.forward(partner, data);
+                    Some(message.used(data.len()))
+                }
+            };
             action = self.machine_mut().handle_used(&mut offer, used, self);
         };
         self.follow_up(follow_up);

@@ -9,12 +9,12 @@ use super::table::Connections;
 use crate::net::{CloseReason, Connection, Session, TcpClient};
 use crate::{Context, EventLoop};
 
-/// With its two counts and the allocator's header, an `Rc<Attached>` fills a block of 272 bytes. A socket
+/// With its two counts and the allocator's header, an `Rc<Attached>` fills a block of 288 bytes. A socket
 /// that may be simulated is larger.
 #[test]
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 fn an_attached_connection_stays_small() {
-    let most = if cfg!(feature = "sim") { 264 } else { 248 };
+    let most = if cfg!(feature = "sim") { 280 } else { 264 };
     let size = size_of::<super::Attached>();
     assert!(size <= most, "{size}");
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Armed, Driver};
-use crate::net::tcp::limits::AfterTimeout;
+use crate::net::tcp::limits::{AfterTimeout, TimeoutKind};
 use crate::net::tcp::machine::ConnectionEvent;
 use crate::{Context, Precision};
 
@@ -32,8 +32,13 @@ impl Driver<'_> {
         self.handle(ConnectionEvent::WorkChanged);
         let expired = self.machine_mut().handle_timeout(self.cx.caught_up(), self);
         if let Some(expired) = expired {
-            let answer =
-                self.call_session(|session, conn| session.on_timeout(conn, expired.kind()));
+            let kind = expired.kind();
+            // A joined connection is paused only until its partner drains, or times out itself.
+            let answer = if kind == TimeoutKind::PausedAfterReset && self.partner().is_some() {
+                Some(AfterTimeout::Wait)
+            } else {
+                self.call_session(|session, conn| session.on_timeout(conn, kind))
+            };
             let answer = answer.unwrap_or(AfterTimeout::Close);
             self.machine_mut().handle_timeout_answer(expired, answer, self);
         }

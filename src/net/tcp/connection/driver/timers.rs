@@ -1,25 +1,33 @@
-//! Running a connection's own timers. The loop has one timer, for the first of them.
+//! Running a connection's own timers. The loop has one timer, for the most urgent of them.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::time::Instant;
 
-use super::{Armed, Driver};
-use crate::Context;
-use crate::net::tcp::connection::timer_set::ConnectionTimer;
+use super::Driver;
+use crate::net::sessions::{NextTimer, TimerPlan};
 use crate::net::tcp::connection::{Connection, Session};
+use crate::{Context, Tick};
+
+/// Identifies one of a connection's timers, for [`Connection::cancel`] and [`Connection::reschedule`].
+///
+/// It stays valid when the connection moves, and is never reused. Dropping it does not cancel the
+/// timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionTimer(u64);
 
 /// The callback of a connection's timer.
 pub(in crate::net::tcp::connection) type TimerCall =
-    Box<dyn FnMut(&mut dyn Session, &mut Connection<'_>) + Send>;
+    Box<dyn FnMut(&mut dyn Session, &mut Connection<'_>, Tick<ConnectionTimer>) + Send>;
 
 impl Driver<'_> {
-    /// `when` is `None` for a time that is further off than an `Instant` can hold.
     pub(in crate::net::tcp::connection) fn add_timer(
         &mut self,
-        when: Option<Instant>,
-        period: Option<Duration>,
+        plan: TimerPlan,
         f: TimerCall,
     ) -> ConnectionTimer {
-        let timer = self.conn.extras().timers.borrow_mut().add(when, period, f);
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let timer = ConnectionTimer(crate::platform::next_id(&NEXT));
+        self.conn.extras().timers.borrow_mut().add(timer, plan, f);
         self.arm_timer();
         timer
     }
@@ -30,38 +38,45 @@ impl Driver<'_> {
         cancelled.is_some()
     }
 
-    /// Sets the loop's timer for the first of the connection's, or cancels it if there is none.
+    pub(in crate::net::tcp::connection) fn reschedule_timer(
+        &mut self,
+        timer: ConnectionTimer,
+        when: Instant,
+    ) -> bool {
+        let exists = self.conn.extras().timers.borrow_mut().reschedule(timer, when);
+        self.arm_timer();
+        exists
+    }
+
+    /// Sets the loop's timer for the next of the connection's, or cancels it if there is none.
     pub(super) fn arm_timer(&mut self) {
         let Some(extras) = self.conn.extras.get() else { return };
-        let first = extras.timers.borrow().first_deadline();
-        if first == extras.timer.get().map(|armed| armed.at) {
+        let next = extras.timers.borrow().next();
+        if next == extras.timer.get().map(|(_, armed)| armed) {
             return;
         }
-        let old = extras.timer.take();
-        if let Some(at) = first {
-            let id = self.conn.id;
-            let timer = self.cx.run_at(at, move |cx: &mut Context| {
-                Driver::with_profiled(cx, id, |mut driver| driver.fire_first_timer());
-            });
-            extras.timer.set(Some(Armed { id: timer, at }));
-        }
-        if let Some(old) = old {
-            self.cx.cancel(old.id);
+        let id = self.conn.id;
+        let fire = move |cx: &mut Context| {
+            Driver::with_profiled(cx, id, |mut driver| driver.fire_next_timer());
+        };
+        let arm =
+            |next: NextTimer| (self.cx.timer().precision(next.precision).at(next.at, fire), next);
+        if let Some((old, _)) = extras.timer.replace(next.map(arm)) {
+            self.cx.cancel(old);
         }
     }
 
-    fn fire_first_timer(&mut self) {
+    fn fire_next_timer(&mut self) {
         let extras = self.conn.extras();
-        let now = self.cx.now();
         extras.timer.set(None);
         // A connection that is moving arms its timer again when it arrives.
         if self.machine().is_over() || self.machine().is_moving() {
             return;
         }
-        let fired = extras.timers.borrow_mut().pop_due(now);
+        let fired = extras.timers.borrow_mut().pop_due(self.cx.now());
         if let Some(mut fired) = fired {
-            self.call_session(&mut fired.callback);
-            let finished = extras.timers.borrow_mut().put_back(fired, now);
+            self.call_session(|session, conn| (fired.callback)(session, conn, fired.tick));
+            let finished = extras.timers.borrow_mut().put_back(fired);
             self.cx.contain(|_| drop(finished));
         }
         self.arm_timer();
