@@ -1,5 +1,7 @@
 //! Deciding whether a send waits to share a write, and for how long.
 
+use std::mem;
+
 use super::gathered::Gathered;
 use super::{Io, Machine, Phase, Reading};
 use crate::event_loop::layer::BatchId;
@@ -31,7 +33,8 @@ pub(super) enum AfterGather {
 }
 
 impl Machine {
-    /// Decides how long the next send waits. The first of a batch does not, unless more are known to be coming.
+    /// Decides how long the next send waits. The first of an offer or a batch does not, unless more are known
+    /// to be coming.
     #[inline(always)]
     pub(super) fn until(&mut self, io: &impl Io) -> Until {
         if self.is_moving {
@@ -40,17 +43,13 @@ impl Machine {
         if self.has_merge_delay() {
             return Until::MergeTime;
         }
-        if self.has_more_input {
-            return Until::OfferEnds;
+        if self.is_offering {
+            let has_replied = mem::replace(&mut self.has_replied, true);
+            return if has_replied | self.has_more_input { Until::OfferEnds } else { Until::Now };
         }
         let Some(batch) = io.batch() else { return Until::Now };
-        if self.last_batch.replace(batch) != Some(batch) && !batch.is_run() {
-            Until::Now
-        } else if self.is_offering {
-            Until::OfferEnds
-        } else {
-            Until::BatchEnds(batch)
-        }
+        let is_first = self.last_batch.replace(batch) != Some(batch);
+        if is_first && !batch.is_run() { Until::Now } else { Until::BatchEnds(batch) }
     }
 
     /// Returns the gathered sends, ready for one more that waits `until`.

@@ -25,7 +25,9 @@ const LEAST_RESERVED: usize = 16 << 10;
 /// They do not count as queued, since the socket has not refused them.
 #[derive(Default)]
 pub(super) struct Gathered {
+    /// The first `copied` bytes are the copies. The rest is room, which is quicker to fill than spare capacity.
     copies: Vec<u8>,
+    copied: usize,
     shared: Vec<Shared>,
     /// The size of all the buffers in `shared`.
     shared_len: usize,
@@ -46,12 +48,12 @@ struct Shared {
 impl Gathered {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.copies.len() + self.shared_len
+        self.copied + self.shared_len
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.copied | self.shared_len == 0
     }
 
     #[inline]
@@ -62,7 +64,7 @@ impl Gathered {
     /// All the bytes, if they are in one piece.
     #[inline]
     pub(super) fn as_slice(&self) -> Option<&[u8]> {
-        self.shared.is_empty().then_some(&self.copies)
+        self.shared.is_empty().then_some(&self.copies[..self.copied])
     }
 
     /// The memory that counts against the server's budget.
@@ -80,23 +82,26 @@ impl Gathered {
         self.reserved = self.used_memory().next_power_of_two().max(LEAST_RESERVED);
     }
 
-    #[inline(always)]
     pub(super) fn push_copy(&mut self, bytes: &[u8]) {
-        if self.copies.capacity() == 0 {
-            self.copies.reserve(FIRST_CAPACITY);
+        let end = self.copied + bytes.len();
+        if end > self.copies.len() {
+            self.copies.resize(end.next_power_of_two().max(FIRST_CAPACITY), 0);
         }
-        self.copies.extend_from_slice(bytes);
+        self.copies[self.copied..end].copy_from_slice(bytes);
+        self.copied = end;
     }
 
-    /// Adds a copy if that needs no new memory, and leaves room for more. Returns whether it did.
+    /// Adds a copy behind others, if that needs no new memory and stays under the limit. Returns whether it did.
     #[inline(always)]
     pub(super) fn try_push_copy(&mut self, bytes: &[u8]) -> bool {
-        let fits = bytes.len() <= self.copies.capacity() - self.copies.len()
-            && self.len() + bytes.len() < self.limit;
-        if fits {
-            self.copies.extend_from_slice(bytes);
+        let end = self.copied + bytes.len();
+        if self.copied == 0 || end + self.shared_len >= self.limit {
+            return false;
         }
-        fits
+        let Some(room) = self.copies.get_mut(self.copied..end) else { return false };
+        self.copied = end;
+        room.copy_from_slice(bytes);
+        true
     }
 
     #[inline]
@@ -106,7 +111,7 @@ impl Gathered {
             self.shared.reserve(FIRST_BUFFERS);
         }
         self.shared_len += bytes.len();
-        self.shared.push(Shared { place: self.copies.len(), bytes });
+        self.shared.push(Shared { place: self.copied, bytes });
     }
 
     /// The pieces in order and then `tail`, up to `most` bytes in all. None is empty.
@@ -124,7 +129,7 @@ impl Gathered {
             push(&shared.bytes);
             copied = shared.place;
         }
-        push(&self.copies[copied..]);
+        push(&self.copies[copied..self.copied]);
         push(tail);
         slices
     }
@@ -151,11 +156,11 @@ impl Gathered {
                 outbox.consume(gone, drop);
             }
         }
-        let last = &self.copies[copied..];
+        let last = &self.copies[copied..self.copied];
         outbox.push_copy(&last[take_up_to(last.len(), &mut written)..]);
 
         // The next sends can use the same allocations.
-        self.copies.clear();
+        self.copied = 0;
         self.shared_len = 0;
         self.flushed_by = None;
     }

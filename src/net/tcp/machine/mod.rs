@@ -30,7 +30,6 @@
 //! [`poll_decoding`]: Machine::poll_decoding
 //! [`handle_offer`]: Machine::handle_offer
 //! [`handle_used`]: Machine::handle_used
-//! [`Message`]: offer::Message
 //! [`handle_timeout`]: Machine::handle_timeout
 //! [`handle_timeout_answer`]: Machine::handle_timeout_answer
 //! [`handle_event`]: Machine::handle_event
@@ -80,7 +79,7 @@ pub(super) use self::filters::{OffloadedFilter, SessionState};
 use self::gathered::Gathered;
 use self::input_buffer::{InputBuffer, SpentBuffers};
 pub(super) use self::io::{Guards, Io, Work};
-pub(super) use self::offer::{Offer, OfferAction, Plain};
+pub(super) use self::offer::{Message, Offer, OfferAction, Plain};
 pub(super) use self::outbox::FilePart;
 use self::outbox::Outbox;
 pub(super) use self::poll::{Action, Wait, WaitFor};
@@ -114,6 +113,8 @@ pub(super) struct Machine {
     is_offering: bool,
     /// The session has more input coming in this offer, so its replies wait to share a write.
     has_more_input: bool,
+    /// The session has sent something in this offer.
+    has_replied: bool,
     /// The size of a message that had others behind it in the last offer, or zero.
     pipelined_len: u16,
     /// The batch of callbacks that made the latest send.
@@ -257,6 +258,7 @@ impl Machine {
             is_shaped: false,
             is_offering: false,
             has_more_input: false,
+            has_replied: false,
             pipelined_len: 0,
             last_batch: None,
             buffers: None,

@@ -73,6 +73,7 @@ impl Machine {
         }
         self.reading = Reading::Open;
         self.is_offering = true;
+        self.has_replied = false;
         offer.end = new.len;
         if let Some(buffers) = &mut self.buffers
             && let Some(mut held) = buffers.input.take()
@@ -91,19 +92,19 @@ impl Machine {
         }
     }
 
-    /// Goes on with an offer after `on_data`. `used` is `None` if the session did not return.
+    /// Goes on with an offer after `on_data`.
     #[inline(always)]
     pub(in crate::net::tcp) fn handle_used(
         &mut self,
         offer: &mut Offer<'_>,
-        used: Option<Used>,
+        used: Used,
         io: &impl Io,
     ) -> OfferAction {
         match used {
             // The session has just set a framing, which may find a message in the same bytes.
-            Some(Used(0)) if self.is_framed => {}
-            Some(Used(0)) | None => return self.end_offer(offer, io),
-            Some(Used(len)) => self.consume(offer, len),
+            Used(0) if self.is_framed => {}
+            Used(0) => return self.end_offer(offer, io),
+            Used(len) => self.consume(offer, len),
         }
         if !self.can_deliver(offer) {
             self.end_offer(offer, io)
@@ -113,6 +114,16 @@ impl Machine {
         } else {
             self.next_message(offer, io)
         }
+    }
+
+    /// Ends an offer whose session did not return from `on_data`, or could not be called.
+    #[cold]
+    pub(in crate::net::tcp) fn abandon_offer(
+        &mut self,
+        offer: &mut Offer<'_>,
+        io: &impl Io,
+    ) -> FollowUp {
+        self.finish_offer(offer, io)
     }
 
     /// Whether the session must be offered the held input before the next read.
@@ -193,12 +204,17 @@ impl Machine {
 
     #[inline(always)]
     fn end_offer(&mut self, offer: &mut Offer<'_>, io: &impl Io) -> OfferAction {
+        OfferAction::Done(self.finish_offer(offer, io))
+    }
+
+    #[inline(always)]
+    fn finish_offer(&mut self, offer: &mut Offer<'_>, io: &impl Io) -> FollowUp {
         self.is_offering = false;
         self.has_more_input = false;
         if offer.held.is_some() || !offer.is_empty() {
             self.take_back_rest(offer, io);
         }
-        OfferAction::Done(if self.buffers.is_some() { FollowUp::Poll } else { FollowUp::Nothing })
+        if self.buffers.is_some() { FollowUp::Poll } else { FollowUp::Nothing }
     }
 
     #[inline(never)]

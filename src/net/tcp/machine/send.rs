@@ -47,6 +47,28 @@ impl Machine {
         if self.gather_another_reply(bytes) {
             return Sent::Taken;
         }
+        if bytes.is_empty() || !self.is_plain_and_idle() || self.until(io) != Until::Now {
+            return self.send_in_general(bytes, io);
+        }
+        let Some(len) = self.check_write(io.write(bytes), io) else { return Sent::Poll };
+        let has_new_deadline = len > 0 && self.deadlines.note_written(|| io.now());
+        if len < bytes.len() {
+            self.queue_copy(&bytes[len..]);
+        } else if !has_new_deadline {
+            return Sent::Taken;
+        }
+        Sent::Poll
+    }
+
+    /// Whether a send would go straight to the socket, if it is not to be gathered.
+    #[inline(always)]
+    fn is_plain_and_idle(&self) -> bool {
+        self.buffers.is_none() && !(self.is_filtered | self.is_shaped) && self.can_send()
+    }
+
+    /// The rest of `send`, which is kept out of the path of an ordinary reply.
+    #[inline(never)]
+    fn send_in_general(&mut self, bytes: &[u8], io: &mut impl Io) -> Sent {
         if !self.can_send() {
             return Sent::Refused;
         }
@@ -235,8 +257,7 @@ impl Machine {
         if !self.has_more_input || bytes.len() > SMALL_SEND {
             return false;
         }
-        let Some(buffers) = &mut self.buffers else { return false };
-        !buffers.gathered.is_empty() && buffers.gathered.try_push_copy(bytes)
+        self.buffers.as_mut().is_some_and(|buffers| buffers.gathered.try_push_copy(bytes))
     }
 
     /// With a merge delay, the user has chosen fewer writes, even at the cost of a copy.

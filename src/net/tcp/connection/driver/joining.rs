@@ -35,7 +35,6 @@ impl Driver<'_> {
     }
 
     /// Sends input on to `partner`, and stops reading if that is backed up.
-    #[inline(never)]
     pub(super) fn forward(&mut self, partner: ConnectionId, data: &[u8]) {
         let send = |mut other: Driver<'_>| other.send(data) && other.machine().is_backed_up();
         if Driver::with(self.cx, partner, send) == Some(true) {

@@ -4,9 +4,10 @@ use std::io;
 use std::ops::ControlFlow;
 
 use super::Driver;
+use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::machine::{
-    Arrival, ConnectionEvent, DecodeAction, Decoding, Encoded, Io, Offer, OfferAction,
-    OffloadedFilter, Plain, SessionEvent, SessionState,
+    Arrival, ConnectionEvent, DecodeAction, Decoding, Encoded, FollowUp, Io, Message, Offer,
+    OfferAction, OffloadedFilter, Plain, SessionEvent, SessionState,
 };
 use crate::net::{CloseReason, explain};
 use crate::sys::stream::PIECE;
@@ -69,27 +70,54 @@ impl Driver<'_> {
     /// Calls `on_data` for as long as the machine has messages for it.
     #[inline(always)]
     fn offer(&mut self, buffer: &mut Vec<u8>, new: Plain) {
-        let partner = self.partner();
         let mut offer = Offer::new(buffer);
-        let mut action = self.machine_mut().handle_offer(&mut offer, new, self);
-        let follow_up = loop {
-            let message = match action {
-                OfferAction::Deliver(message) => message,
-                OfferAction::Done(follow_up) => break follow_up,
-            };
-            let data = offer.data(&message);
-            let used = match partner {
-                None => {
-                    self.call_session(|session, conn| message.used(session.on_data(conn, data)))
-                }
-                Some(partner) => {
-                    self.forward(partner, data);
-                    Some(message.used(data.len()))
-                }
-            };
-            action = self.machine_mut().handle_used(&mut offer, used, self);
+        let action = self.machine_mut().handle_offer(&mut offer, new, self);
+        let follow_up = match (action, self.partner()) {
+            (OfferAction::Done(follow_up), _) => follow_up,
+            (OfferAction::Deliver(first), None) => self.deliver_to_session(&mut offer, first),
+            (OfferAction::Deliver(first), Some(partner)) => {
+                self.deliver_to_partner(&mut offer, first, partner)
+            }
         };
         self.follow_up(follow_up);
+    }
+
+    /// The session is lent once for all the messages, which costs pipelined requests a good deal less.
+    #[inline(always)]
+    fn deliver_to_session(&mut self, offer: &mut Offer<'_>, first: Message) -> FollowUp {
+        let finished = self.call_session(
+            #[inline(always)]
+            |session, conn| {
+                let mut message = first;
+                loop {
+                    let returned = session.on_data(conn, offer.data(&message));
+                    let used = message.used(returned);
+                    match conn.0.machine_mut().handle_used(offer, used, &conn.0) {
+                        OfferAction::Deliver(next) => message = next,
+                        OfferAction::Done(follow_up) => return follow_up,
+                    }
+                }
+            },
+        );
+        finished.unwrap_or_else(|| self.machine_mut().abandon_offer(offer, self))
+    }
+
+    #[inline(never)]
+    fn deliver_to_partner(
+        &mut self,
+        offer: &mut Offer<'_>,
+        mut message: Message,
+        partner: ConnectionId,
+    ) -> FollowUp {
+        loop {
+            let data = offer.data(&message);
+            self.forward(partner, data);
+            let used = message.used(data.len());
+            match self.machine_mut().handle_used(offer, used, self) {
+                OfferAction::Deliver(next) => message = next,
+                OfferAction::Done(follow_up) => return follow_up,
+            }
+        }
     }
 
     fn make_owed_offer(&mut self) {

@@ -403,7 +403,7 @@ impl Rig {
             if len > 0 {
                 self.messages.push(data[..len].to_vec());
             }
-            action = self.machine.handle_used(&mut offer, Some(used), &self.world);
+            action = self.machine.handle_used(&mut offer, used, &self.world);
         }
         panic!("the offer never ends");
     }
