@@ -4,7 +4,7 @@
 //! [`Feeds`]. The connection holds an [`Attachment`], which ends that subscription, or takes it along.
 
 use std::any::type_name_of_val;
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -16,11 +16,11 @@ use super::channel::Channel;
 use super::delivery::{Delivery, Demand, WhenSlow};
 use super::lag::Lag;
 use super::reader::Reader;
-use super::subscriber::{After, Portion, Rest, Subscriber};
+use super::subscriber::{Portion, Subscriber};
 use super::subscription::Subscription;
+use crate::Context;
 use crate::event_loop::layer::LayerState;
 use crate::net::{Attachment, Bytes, Connection, ConnectionId};
-use crate::{Context, Precision, TimerId};
 
 /// Identifies a subscription that feeds a connection, from [`Channel::feed`] or [`Channel::feed_with`].
 ///
@@ -43,8 +43,8 @@ trait LocalFeed {
     fn skip_to_latest(&self);
     fn on_drain(&self);
     /// Unsubscribes, and returns what subscribes again on another loop, at the same place.
-    fn leave(&self, cx: &mut Context) -> Option<Arrival>;
-    fn end(&self, cx: &mut Context);
+    fn leave(&self) -> Option<Arrival>;
+    fn end(&self);
 }
 
 type Arrival = Box<dyn FnOnce(&mut Connection<'_>) + Send>;
@@ -56,9 +56,6 @@ struct Local<T: 'static, F> {
     subscription: RefCell<Option<Subscription<T>>>,
     /// `None` once the feed has left.
     callback: RefCell<Option<F>>,
-    merging: Cell<Merging>,
-    /// The connection was backed up after the last delivery, and has not drained since.
-    awaits_drain: Cell<bool>,
 }
 
 /// What stays the same about a feed, on every loop.
@@ -68,17 +65,6 @@ struct Plan<T> {
     portion: Portion,
     /// The callback's name in diagnostics.
     name: &'static str,
-}
-
-/// How a feed keeps to its connection's merge delay. Items cost less while they wait in the channel than
-/// in the connection, so the feed pauses, and takes them all when the connection is next to write.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Merging {
-    /// The next item is sent as any other output is.
-    Idle,
-    Paused(TimerId),
-    /// It is taking the items that have waited, and they must wait no longer.
-    Releasing,
 }
 
 /// The connection's hold on a feed.
@@ -188,8 +174,7 @@ impl Feed {
         self.find(conn).map_or_else(Lag::default, |feed| feed.lag())
     }
 
-    /// As [`Subscription::set_max_lag`]. Items wait out a [merge
-    /// delay](Connection::set_merge_delay) in the channel, so the limit must be longer than that.
+    /// As [`Subscription::set_max_lag`].
     pub fn set_max_lag(self, conn: &mut Connection<'_>, limit: Duration) {
         if let Some(feed) = self.find(conn) {
             feed.set_max_lag(limit);
@@ -231,9 +216,9 @@ impl Feeds {
         cx.existing_layer::<Feeds>()?.0.borrow_mut().remove(&key)
     }
 
-    fn end(cx: &mut Context, key: FeedKey) {
+    fn end(cx: &Context, key: FeedKey) {
         if let Some(feed) = Feeds::take(cx, key) {
-            feed.end(cx);
+            feed.end();
         }
     }
 }
@@ -249,19 +234,18 @@ where
             plan,
             subscription: RefCell::new(None),
             callback: RefCell::new(Some(f)),
-            merging: Cell::new(Merging::Idle),
-            awaits_drain: Cell::new(conn.is_backed_up()),
         });
         let this = Rc::downgrade(&feed);
         let (id, _) = key;
-        let deliver = move |cx: &mut Context, delivery: Delivery<'_, T>, rest: Rest<'_, T>| {
+        let deliver = move |cx: &mut Context, delivery: Delivery<'_, T>, more: &[Entry<Arc<T>>]| {
             let Some(feed) = this.upgrade() else { return Demand::Stop };
-            id.with(cx, |conn| feed.deliver(conn, delivery, rest)).unwrap_or(Demand::Stop)
+            id.with_profiled(cx, |conn| feed.deliver(conn, delivery, more)).unwrap_or(Demand::Stop)
         };
+        let is_backed_up = conn.is_backed_up();
         let cx = conn.event_loop();
         let subscriber = Subscriber::new(reader, portion, name, deliver);
         let subscription = Subscription::start(cx, &feed.plan.channel, subscriber);
-        if feed.awaits_drain.get() {
+        if is_backed_up {
             subscription.pause();
         }
         feed.subscription.replace(Some(subscription));
@@ -270,63 +254,21 @@ where
 
     #[inline]
     fn deliver(
-        self: &Rc<Self>,
+        &self,
         conn: &mut Connection<'_>,
         delivery: Delivery<'_, T>,
-        rest: Rest<'_, T>,
+        more: &[Entry<Arc<T>>],
     ) -> Demand {
         let is_last = matches!(delivery, Delivery::Dropped | Delivery::Ended);
         if let Some(f) = &mut *self.callback.borrow_mut() {
-            let call =
-                |conn: &mut Connection<'_>| conn.contain(|conn| f(conn, delivery, rest.items));
-            if self.merging.get() == Merging::Releasing {
-                conn.without_merging(call);
-            } else {
-                call(conn);
-            }
+            conn.contain(|conn| f(conn, delivery, more));
         }
         if is_last || !conn.can_send() {
             let (_, feed) = self.plan.key;
             feed.stop(conn);
             return Demand::Stop;
         }
-        if rest.after == After::Nothing {
-            self.wait_for_merge_time(conn);
-        }
-        self.awaits_drain.set(conn.is_backed_up());
-        if self.is_paused() { Demand::Pause } else { Demand::More }
-    }
-
-    /// The feed has caught up. If its connection has a merge delay, it pauses.
-    fn wait_for_merge_time(self: &Rc<Self>, conn: &mut Connection<'_>) {
-        self.merging.set(Merging::Idle);
-        let Some((at, slack)) = conn.next_merge_time() else { return };
-        let this = Rc::downgrade(self);
-        let on_time = move |_: &mut Context| {
-            if let Some(feed) = this.upgrade() {
-                feed.release();
-            }
-        };
-        let timer = conn.event_loop().timer().precision(Precision::Within(slack)).at(at, on_time);
-        self.merging.set(Merging::Paused(timer));
-    }
-
-    fn release(&self) {
-        let has_items = self.subscription.borrow().as_ref().is_some_and(Subscription::is_behind);
-        self.merging.set(if has_items { Merging::Releasing } else { Merging::Idle });
-        self.resume_unless_paused();
-    }
-
-    fn is_paused(&self) -> bool {
-        self.awaits_drain.get() || matches!(self.merging.get(), Merging::Paused(_))
-    }
-
-    fn resume_unless_paused(&self) {
-        if let Some(subscription) = &*self.subscription.borrow()
-            && !self.is_paused()
-        {
-            subscription.resume();
-        }
+        if conn.is_backed_up() { Demand::Pause } else { Demand::More }
     }
 }
 
@@ -352,16 +294,17 @@ where
     }
 
     fn on_drain(&self) {
-        self.awaits_drain.set(false);
-        self.resume_unless_paused();
+        if let Some(subscription) = &*self.subscription.borrow() {
+            subscription.resume();
+        }
     }
 
-    fn leave(&self, cx: &mut Context) -> Option<Arrival> {
+    fn leave(&self) -> Option<Arrival> {
         let reader = self.subscription.borrow().as_ref()?.reader();
         let f = self.callback.take()?;
         // The channel must not seem to lose a subscriber, which could make its publisher stop.
         let in_transit = self.plan.channel.count_as_subscriber();
-        self.end(cx);
+        self.end();
         let plan = Plan { channel: self.plan.channel.clone(), ..self.plan };
         Some(Box::new(move |conn| {
             Local::start(conn, plan, reader, f);
@@ -369,10 +312,7 @@ where
         }))
     }
 
-    fn end(&self, cx: &mut Context) {
-        if let Merging::Paused(timer) = self.merging.replace(Merging::Idle) {
-            cx.cancel(timer);
-        }
+    fn end(&self) {
         drop(self.subscription.take());
     }
 }
@@ -390,7 +330,7 @@ impl Attachment for Attached {
     }
 
     fn on_leave(&mut self, cx: &mut Context) {
-        self.arrival = Feeds::take(cx, self.key).and_then(|feed| feed.leave(cx));
+        self.arrival = Feeds::take(cx, self.key).and_then(|feed| feed.leave());
     }
 
     fn on_arrive(&mut self, conn: &mut Connection<'_>) {

@@ -17,7 +17,7 @@ use super::delivery::{Delivery, Demand};
 use super::lag::{Census, Lag, Position};
 use super::reader::Due;
 use super::roster::Roster;
-use super::subscriber::{After, Portion, Rest, Subscriber};
+use super::subscriber::{Portion, Subscriber};
 use crate::event_loop::layer::{LayerState, Run};
 use crate::{Context, LocalHandle, Precision, TimerId};
 
@@ -51,6 +51,13 @@ pub(super) struct Hub<T> {
 struct Fetched<T> {
     first: Position,
     entries: Vec<Entry<Arc<T>>>,
+}
+
+/// What the hub knows of, behind one delivery.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum After {
+    MoreItems,
+    Nothing,
 }
 
 /// What `serve_all` does in its next step.
@@ -330,8 +337,7 @@ impl<T: 'static> Hub<T> {
         }
         let is_behind = subscriber.reader.borrow().is_behind(&self.extent.borrow());
         let after = if is_behind { After::MoreItems } else { After::Nothing };
-        let rest = Rest { items, after };
-        let call = |cx: &mut Context| subscriber.callback.borrow_mut()(cx, delivery, rest);
+        let call = |cx: &mut Context| subscriber.callback.borrow_mut()(cx, delivery, items);
         // What a lone delivery sends leaves at once.
         let is_lone = served == 0 && after == After::Nothing;
         let demand = if is_lone { call(cx) } else { cx.in_run(&self.run, call) };

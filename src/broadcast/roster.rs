@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::subscriber::Subscriber;
 use crate::collections::Deque;
+use crate::sys::prefetch;
 
 /// A stopped subscriber stays in the list until a sweep. So many are not worth one.
 const FEW_STOPPED: usize = 16;
@@ -52,9 +53,7 @@ impl<T> Roster<T> {
         }
         if let Some(swept) = self.sweep.pop_front() {
             swept.awaits_sweep.set(false);
-            if let Some(next) = self.sweep.front_mut() {
-                crate::sys::prefetch(&**next);
-            }
+            self.prefetch();
             if self.queue.is_empty() {
                 return Some(swept);
             }
@@ -63,6 +62,20 @@ impl<T> Roster<T> {
         let subscriber = self.queue.pop_front()?;
         subscriber.is_queued.set(false);
         Some(subscriber)
+    }
+
+    /// Starts to load the next subscriber's callback, and the subscriber after that.
+    #[inline]
+    fn prefetch(&self) {
+        let mut coming = self.sweep.iter_from(0);
+        if let Some(next) = coming.next()
+            && let Ok(callback) = next.callback.try_borrow()
+        {
+            prefetch(&**callback);
+        }
+        if let Some(after_next) = coming.next() {
+            prefetch(&**after_next);
+        }
     }
 }
 

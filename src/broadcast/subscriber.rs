@@ -9,8 +9,10 @@ use super::lag::Progress;
 use super::reader::Reader;
 use crate::{Context, PanicEnds};
 
-/// The user's callback, wrapped so that a panic comes back as `Demand::Stop`.
-pub(super) type Callback<T> = Box<dyn FnMut(&mut Context, Delivery<'_, T>, Rest<'_, T>) -> Demand>;
+/// The user's callback, wrapped so that a panic comes back as `Demand::Stop`. Its last argument is the
+/// other items of its portion.
+pub(super) type Callback<T> =
+    Box<dyn FnMut(&mut Context, Delivery<'_, T>, &[Entry<Arc<T>>]) -> Demand>;
 
 /// How many items a subscriber takes in one call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,21 +20,6 @@ pub(super) enum Portion {
     One,
     /// As many as make one write. This is for a callback of the library's own, whose time is known.
     OneWrite,
-}
-
-/// What comes with a delivery, for the library's own callbacks.
-#[cfg_attr(not(feature = "net"), expect(dead_code))]
-pub(super) struct Rest<'a, T> {
-    /// The other items of the subscriber's portion.
-    pub(super) items: &'a [Entry<Arc<T>>],
-    pub(super) after: After,
-}
-
-/// What the hub knows of, behind one delivery.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum After {
-    MoreItems,
-    Nothing,
 }
 
 pub(super) struct Subscriber<T> {
@@ -56,10 +43,10 @@ impl<T> Subscriber<T> {
         reader: Reader,
         portion: Portion,
         name: &'static str,
-        mut f: impl FnMut(&mut Context, Delivery<'_, T>, Rest<'_, T>) -> Demand + 'static,
+        mut f: impl FnMut(&mut Context, Delivery<'_, T>, &[Entry<Arc<T>>]) -> Demand + 'static,
     ) -> Subscriber<T> {
-        let callback: Callback<T> = Box::new(move |cx, delivery, rest| {
-            let deliver = |cx: &mut Context| cx.run_as(name, |cx| f(cx, delivery, rest));
+        let callback: Callback<T> = Box::new(move |cx, delivery, more| {
+            let deliver = |cx: &mut Context| cx.run_as(name, |cx| f(cx, delivery, more));
             cx.contain_as(PanicEnds::Subscription, || name, deliver).unwrap_or(Demand::Stop)
         });
         Subscriber {

@@ -10,7 +10,7 @@ use super::delivery::{Delivery, Demand, WhenSlow};
 use super::hub::Hub;
 use super::lag::Lag;
 use super::reader::Reader;
-use super::subscriber::{Portion, Rest, Subscriber};
+use super::subscriber::{Portion, Subscriber};
 use crate::Context;
 
 /// Keeps a subscriber's callback subscribed. **Dropping it unsubscribes.**
@@ -75,9 +75,9 @@ impl<T: 'static> Channel<T> {
     ) -> Subscription<T> {
         let reader = Reader::new(&self.extent(), when_slow, cx.now());
         let name = type_name_of_val(&f);
-        let deliver =
-            move |cx: &mut Context, delivery: Delivery<'_, T>, _: Rest<'_, T>| f(cx, delivery);
-        Subscription::start(cx, self, Subscriber::new(reader, Portion::One, name, deliver))
+        let subscriber =
+            Subscriber::new(reader, Portion::One, name, move |cx, delivery, _| f(cx, delivery));
+        Subscription::start(cx, self, subscriber)
     }
 }
 
@@ -133,12 +133,6 @@ impl<T> Subscription<T> {
         if self.subscriber.demand.get() == Demand::More {
             self.subscriber.demand.set(Demand::Pause);
         }
-    }
-
-    /// Whether the hub knows of items that the subscriber has not been given.
-    #[cfg(feature = "net")]
-    pub(super) fn is_behind(&self) -> bool {
-        self.subscriber.reader.borrow().is_behind(&self.hub.extent())
     }
 
     #[cfg(feature = "net")]

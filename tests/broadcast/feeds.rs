@@ -140,22 +140,43 @@ fn it_reports_its_lag_and_skips_when_it_is_asked_to() {
 }
 
 #[test]
-fn with_a_merge_delay_no_item_waits_longer_and_they_wait_in_the_channel() {
-    let mut publisher = Publisher::new();
-    let channel = publisher.channel();
-    let listener = listen().merge_delay(300 * MS);
-    let mut rig = Rig::on(virtual_loop(), listener, viewer(channel.clone(), WhenSlow::Drop));
+fn with_a_merge_delay_items_share_writes_and_a_short_backlog_does_not_make_the_viewer_slow() {
+    let mut publisher = Publisher::with_limits(1_000, 0);
+    let listener = listen().merge_delay(300 * MS).idle_timeout(100 * MS);
+    let mut rig = Rig::on(virtual_loop(), listener, viewer(publisher.channel(), WhenSlow::Drop));
+    let bytes = pattern(100 * 600);
     let mut written = Vec::new();
-    let mut most_waiting = 0;
-    for published in 1..=300_u64 {
-        publisher.send(Bytes::from_static(&[0; 100]));
+    for (published, item) in (1..).zip(bytes.chunks(600)) {
+        publisher.send(Bytes::copy_from_slice(item));
         run_for(&mut rig.event_loop, 10 * MS);
-        let items = rig.conn(|conn| conn.bytes_sent()) / 100;
+        let items = rig.conn(|conn| conn.bytes_sent()) / 600;
         assert!(published - items < 30, "{items} of {published}");
         written.push(items);
-        most_waiting = most_waiting.max(channel.worst_lag().items);
     }
     written.dedup();
-    assert!((10..=12).contains(&written.len()), "{written:?}");
-    assert!(most_waiting >= 28);
+    assert!((3..=5).contains(&written.len()), "{written:?}");
+
+    rig.server.shutdown(SECOND);
+    assert!(rig.peer_reads(ALL) == bytes);
+}
+
+#[test]
+fn its_work_counts_when_a_server_is_rebalanced() {
+    let pool = pool(2);
+    let mut publisher = Publisher::new();
+    let channel = publisher.channel();
+    let first = pool.handles()[0].clone();
+    let probe = Probe::new().open(move |conn| {
+        conn.move_to::<Probe>(&first);
+        channel.feed_with(conn, WhenSlow::Skip, |_, _: Delivery<'_, Bytes>| std::thread::sleep(MS));
+    });
+    let server = listen().serve_balanced(&pool, probe.maker()).unwrap();
+    let _peers = [(); 8].map(|()| connect(&server));
+    wait_until(|| probe.count("arrive") >= 8);
+    wait_until(|| {
+        if publisher.channel().worst_lag().items == 0 {
+            publisher.send(Bytes::new());
+        }
+        probe.count("arrive punctual-1") > 0
+    });
 }

@@ -21,7 +21,8 @@ const BACKLOG: usize = 4_096;
 /// How a task waits out the merge delay.
 #[derive(Clone, Copy)]
 pub enum Merging {
-    /// It sleeps, and then takes what has come. This is the cheapest way, and it is what a feed does.
+    /// It sleeps, and then takes what has come. This is the cheapest way, though a close or a
+    /// short backlog would lose the items that it has yet to take.
     Asleep,
     /// It takes each item as it comes, as a subscriber's callback does.
     ItemByItem,

@@ -36,8 +36,6 @@ pub use self::timers::ConnectionTimerBuilder;
 use super::filter::Filter;
 use super::framing::Framing;
 use super::id::ConnectionId;
-#[cfg(feature = "broadcast")]
-use super::machine::Merging;
 use super::machine::{FilePart, Machine};
 use super::owner::ServerRegistry;
 use crate::net::{Address, BorrowedSocket, CloseReason, Rate};
@@ -219,8 +217,8 @@ impl Connection<'_> {
     /// [`Rate::UNLIMITED`] lifts the limit, and so does dropping the loop.
     ///
     /// Nothing is dropped. Output waits in the queue, so hold back while the connection [is backed
-    /// up](Self::is_backed_up). It leaves in even pieces, from 1 to 20 ms apart, and a quiet spell
-    /// earns no burst. A rate of zero holds all output, and the send timeout then applies.
+    /// up](Self::is_backed_up). It leaves in even pieces, usually from 1 to 20 ms apart, and a quiet
+    /// spell earns no burst. A rate of zero holds all output, until the send timeout.
     pub fn set_rate_limit(&mut self, rate: Rate) {
         self.0.set_rate_limit(rate);
     }
@@ -497,19 +495,6 @@ impl Connection<'_> {
         self.0.machine().can_send()
     }
 
-    /// When merged output will next be written, and with what slack. `None` if there is no merge delay.
-    pub(crate) fn next_merge_time(&self) -> Option<(Instant, Duration)> {
-        let time = self.0.machine().next_merge_time(|| self.0.cx.now())?;
-        Some((time.at, time.slack))
-    }
-
-    /// Runs `f`, which must not unwind. What it sends has waited for the merge delay already.
-    pub(crate) fn without_merging(&mut self, f: impl FnOnce(&mut Connection<'_>)) {
-        self.0.set_merging(Merging::Suspended);
-        f(self);
-        self.0.set_merging(Merging::Active);
-    }
-
     pub(crate) fn attach(&mut self, attachment: Box<dyn Attachment>) {
         self.0.attach(attachment);
     }
@@ -530,6 +515,17 @@ impl ConnectionId {
                 if driver.has_session() { Some(f(&mut Connection(driver))) } else { None }
             })?
         })
+    }
+
+    /// Like [`with`](Self::with), for work that moves with the connection, and so counts for the rebalancer.
+    #[cfg(feature = "broadcast")]
+    #[inline]
+    pub(crate) fn with_profiled<R>(
+        self,
+        cx: &mut Context,
+        f: impl FnOnce(&mut Connection<'_>) -> R,
+    ) -> Option<R> {
+        cx.requester_scope(|cx| Driver::with_profiled(cx, self, |it| f(&mut Connection(it))))
     }
 
     /// Like [`with`](Self::with), but lends the session too. A panic in `f` closes the connection.

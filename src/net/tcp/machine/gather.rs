@@ -87,6 +87,7 @@ impl Machine {
         if needs_memory {
             gathered.reserve_memory();
         }
+        gathered.are_merging = until == Until::MergeTime;
         let has_new_deadline = until == Until::MergeTime && self.begin_merging(io);
         if needs_memory || has_new_deadline { AfterGather::Poll } else { AfterGather::Nothing }
     }

@@ -13,6 +13,8 @@ use crate::sys::stream::MAX_BUFFERS;
 const FIRST_CAPACITY: usize = 1 << 10;
 /// The same for shared buffers.
 const FIRST_BUFFERS: usize = 8;
+/// When that is used up, the room grows by this factor.
+const BUFFER_GROWTH: usize = 4;
 /// With a copy ahead of each, a last copy and one more buffer, this many still fit in one write.
 const MAX_SHARED: usize = MAX_BUFFERS / 2 - 1;
 /// Up to this much memory is gathered without telling the server's budget.
@@ -37,6 +39,8 @@ pub(super) struct Gathered {
     pub(super) limit: usize,
     /// The latest batch that has been asked to flush these when it ends.
     pub(super) flushed_by: Option<BatchId>,
+    /// These wait for the merge delay, so more can join them without any decision.
+    pub(super) are_merging: bool,
 }
 
 struct Shared {
@@ -104,11 +108,20 @@ impl Gathered {
         true
     }
 
+    /// Whether a shared buffer of `len` bytes can join these for the merge delay, with no other change.
+    #[inline]
+    pub(super) fn can_merge_shared(&self, len: usize) -> bool {
+        self.are_merging
+            && self.shared.len() < self.shared.capacity().min(MAX_SHARED - 1)
+            && self.len() + len < self.limit
+            && self.used_memory() + len <= self.reserved
+    }
+
     #[inline]
     pub(super) fn push_shared(&mut self, bytes: Bytes) {
         debug_assert!(!bytes.is_empty() && self.shared.len() < MAX_SHARED);
-        if self.shared.capacity() == 0 {
-            self.shared.reserve(FIRST_BUFFERS);
+        if self.shared.len() == self.shared.capacity() {
+            self.shared.reserve(FIRST_BUFFERS.max((BUFFER_GROWTH - 1) * self.shared.len()));
         }
         self.shared_len += bytes.len();
         self.shared.push(Shared { place: self.copied, bytes });
@@ -163,6 +176,7 @@ impl Gathered {
         self.copied = 0;
         self.shared_len = 0;
         self.flushed_by = None;
+        self.are_merging = false;
     }
 
     #[inline]

@@ -84,8 +84,6 @@ pub(super) use self::outbox::FilePart;
 use self::outbox::Outbox;
 pub(super) use self::poll::{Action, Wait, WaitFor};
 pub(super) use self::send::Sent;
-#[cfg(feature = "broadcast")]
-pub(super) use self::shaping::Merging;
 pub(super) use self::shaping::OutputTime;
 use self::shaping::Shaping;
 pub(super) use self::shutdown::FinalReadAction;

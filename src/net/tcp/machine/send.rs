@@ -98,6 +98,15 @@ impl Machine {
         if self.gather_another_reply(&bytes) {
             return Sent::Taken;
         }
+        // This touches the least memory, which is what counts with thousands of viewers. As for replies, there
+        // are no gathered bytes unless sending is open.
+        if let Some(buffers) = &mut self.buffers
+            && bytes.len() > TINY_SEND
+            && buffers.gathered.can_merge_shared(bytes.len())
+        {
+            buffers.gathered.push_shared(bytes);
+            return Sent::Taken;
+        }
         if !self.can_send() {
             io.release(bytes);
             return Sent::Refused;

@@ -32,19 +32,9 @@ pub(in crate::net::tcp) struct OutputTime {
     pub(in crate::net::tcp) slack: Duration,
 }
 
-/// Whether the merge delay, if there is one, applies to what is sent now.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::net::tcp) enum Merging {
-    #[default]
-    Active,
-    #[cfg(feature = "broadcast")]
-    Suspended,
-}
-
 #[derive(Default)]
 pub(super) struct Shaping {
     merge: Option<Merge>,
-    merging: Merging,
     throttle: Option<Throttle>,
 }
 
@@ -138,30 +128,13 @@ impl Machine {
         let bucket = throttle.take().map_or(Bucket::new(rate, 0, now), |old| old.bucket);
         *throttle = (rate != Rate::UNLIMITED).then(|| Throttle::new(bucket, rate, now));
     }
-
-    /// This one needs no poll.
-    #[cfg(feature = "broadcast")]
-    pub(in crate::net::tcp) fn set_merging(&mut self, merging: Merging) {
-        self.shaping_mut().merging = merging;
-    }
-
-    /// When a send that is made now would be written. `None` if there is no merge delay.
-    #[cfg(feature = "broadcast")]
-    pub(in crate::net::tcp) fn next_merge_time(
-        &self,
-        now: impl FnOnce() -> Instant,
-    ) -> Option<OutputTime> {
-        let merge = self.shaping()?.merge.as_ref()?;
-        Some(OutputTime { at: merge.next_after(now()), slack: merge.slack })
-    }
 }
 
 // The merge delay.
 impl Machine {
     #[inline]
     pub(super) fn has_merge_delay(&self) -> bool {
-        self.shaping()
-            .is_some_and(|shaping| shaping.merge.is_some() && shaping.merging == Merging::Active)
+        self.shaping().is_some_and(|shaping| shaping.merge.is_some())
     }
 
     /// Whether the gathered bytes are waiting for their merge time.

@@ -36,6 +36,10 @@ impl Machine {
         if self.next_sample().is_some_and(|at| at <= now) {
             self.deadlines.note_unacknowledged(io.unacknowledged(), now);
         }
+        if self.is_merging() {
+            // The session is sending, and only the merge delay keeps that from showing.
+            self.deadlines.restart(TimeoutKind::Idle, now);
+        }
         if self.has_undecoded_input() || (self.owes_offer() && self.holds_input()) {
             // The session is still working through its input, and more may be waiting behind that.
             self.deadlines.note_input(|| now);

@@ -71,7 +71,7 @@ impl Driver<'_> {
     }
 
     /// Like [`with`](Self::with), for work that the rebalancer should count as the connection's.
-    pub(super) fn with_profiled<R>(
+    pub(in crate::net::tcp::connection) fn with_profiled<R>(
         cx: &mut Context,
         id: ConnectionId,
         f: impl FnOnce(Driver<'_>) -> R,

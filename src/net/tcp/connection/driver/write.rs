@@ -60,14 +60,6 @@ impl Driver<'_> {
         self.settle();
     }
 
-    #[cfg(feature = "broadcast")]
-    pub(in crate::net::tcp::connection) fn set_merging(
-        &mut self,
-        merging: crate::net::tcp::machine::Merging,
-    ) {
-        self.machine_mut().set_merging(merging);
-    }
-
     pub(in crate::net::tcp::connection) fn set_rate_limit(&mut self, rate: Rate) {
         self.machine_mut().set_rate_limit(rate, self.cx.now());
         self.settle();
