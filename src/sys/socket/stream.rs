@@ -24,11 +24,17 @@ pub(crate) const PIECE: usize = 64 << 10;
 
 /// The most bytes in one send. Windows takes any amount, past its buffer's size, which would hide a
 /// slow peer.
-pub(crate) const MAX_SEND_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
+const MAX_SEND_BYTES: usize = if cfg!(windows) { 256 << 10 } else { usize::MAX };
+
+/// As much of `bytes` as one send may offer.
+#[inline]
+pub(crate) fn sendable(bytes: &[u8]) -> &[u8] {
+    bytes.get(..MAX_SEND_BYTES).unwrap_or(bytes)
+}
 
 #[inline]
 pub(crate) fn send(socket: &Socket, bytes: &[u8]) -> io::Result<usize> {
-    socket.send_with_flags(bytes.get(..MAX_SEND_BYTES).unwrap_or(bytes), os::SEND_FLAGS)
+    socket.send_with_flags(sendable(bytes), os::SEND_FLAGS)
 }
 
 /// Sends the start of `buffers`, of which there are at most [`MAX_BUFFERS`].

@@ -9,7 +9,7 @@ use super::filters::{RECORD, SessionState};
 use super::outbox::Outbox;
 use super::{Buffers, FollowUp, Io, Machine, SessionEvent, Writing};
 use crate::net::{CloseReason, is_transient};
-use crate::sys::stream::{MAX_BUFFERS, MAX_SEND_BYTES};
+use crate::sys::stream::{MAX_BUFFERS, sendable};
 
 /// What came of a write that did not fail.
 pub(super) struct Written {
@@ -96,7 +96,7 @@ impl Machine {
                 self.write_filtered(&pieces.concat(), io)
             }
             _ => {
-                let most = self.allowance(io).min(MAX_SEND_BYTES);
+                let most = self.allowance(io).min(len + sendable(tail).len());
                 self.write_slices(&gathered.slices(tail, most), io)
             }
         };

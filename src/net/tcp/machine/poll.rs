@@ -84,11 +84,7 @@ impl Machine {
                     return Action::Discard(Box::new(mem::take(&mut self.buffers_mut().outbox)));
                 }
                 Writing::Failed if wants_no_input => self.end_after_departure(),
-                _ if self.is_ready_to_abort() => {
-                    if io.unacknowledged() == 0 || io.take_reset().is_some() {
-                        self.end(CloseReason::Aborted);
-                    }
-                }
+                _ if self.is_ready_to_abort() => self.abort_if_acknowledged(io),
                 Writing::Ending if !self.has_queue() && !self.filters_delay_the_end() => {
                     self.end_writing(io);
                     continue;

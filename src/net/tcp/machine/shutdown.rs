@@ -146,6 +146,12 @@ impl Machine {
             && self.queued_bytes() == 0
     }
 
+    pub(super) fn abort_if_acknowledged(&mut self, io: &mut impl Io) {
+        if io.unacknowledged() == 0 || io.take_reset().is_some() {
+            self.end(CloseReason::Aborted);
+        }
+    }
+
     /// Like `close`, for a session that its loop's end has closed.
     pub(super) fn close_as_orphan(&mut self, io: &mut impl Io) {
         self.withhold_end_markers();

@@ -14,9 +14,9 @@ use crate::net::tcp::machine::SessionState;
 use crate::net::tcp::owner::ServerRegistry;
 
 /// A call for each session. The registry, which knows nothing of sessions, keeps it as an `Any`.
-pub(in crate::net::tcp) struct Visit(
-    pub(in crate::net::tcp) Box<dyn Fn(&mut dyn Session, &mut Connection<'_>) + Send + Sync>,
-);
+pub(in crate::net::tcp) struct Visit(pub(in crate::net::tcp) Box<Call>);
+
+type Call = dyn Fn(&mut dyn Session, &mut Connection<'_>) + Send + Sync;
 
 /// Makes the calls that the server's connections on this loop are owed, for one connection in each step.
 pub(in crate::net::tcp) fn visit_sessions(cx: &mut Context, registry: Arc<ServerRegistry>) {
