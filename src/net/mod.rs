@@ -60,7 +60,7 @@ pub(crate) use tcp::Attachment;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, Decoded, Filter, Framing, KeepOpen,
     Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder, TcpServer, TcpServerBuilder,
-    TcpStats, TimeoutKind,
+    TcpStats, TimeoutKind, release,
 };
 pub use udp::{
     Datagram, Ecn, Peer, PeerId, Route, Sent, SessionKey, TooLarge, UdpServer, UdpServerBuilder,

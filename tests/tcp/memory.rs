@@ -30,3 +30,24 @@ fn the_default_budget_follows_a_limit_on_the_process() {
         assert_eq!(probe.count("close MemoryBudget"), closed);
     }
 }
+
+#[test]
+fn the_budget_counts_what_a_session_says_that_it_holds() {
+    let probe = Probe::new().open(|conn| {
+        conn.set_session_memory(900 << 10);
+        conn.set_session_memory(400 << 10);
+    });
+    let mut event_loop = virtual_loop();
+    let builder = listen_narrow().memory_budget(1_400 << 10);
+    let server = builder.serve_local(&mut event_loop, probe.maker()).unwrap();
+    let mut peers = Vec::new();
+    for (count, closed) in [(1, 0), (2, 0), (3, 1)] {
+        peers.push(connect(&server));
+        wait_until(|| {
+            turn(&mut event_loop);
+            probe.count("open") == count
+        });
+        turns(&mut event_loop, 3);
+        assert_eq!(probe.count("close MemoryBudget"), closed);
+    }
+}

@@ -43,9 +43,12 @@ pub(super) fn free(cx: &mut Context, buffer: Vec<u8>) {
     }
 }
 
-/// Drops `bytes`, and frees the buffer behind them if nothing else refers to it.
+/// Drops `bytes` without making a timer late, as a connection does with those that it has sent.
+///
+/// Freeing many megabytes takes milliseconds. So on Linux, if this is the last reference to a large buffer
+/// and a timer could come due meanwhile, the pages go back to the system in steps.
 #[inline]
-pub(super) fn release(cx: &mut Context, bytes: Bytes) {
+pub fn release(cx: &mut Context, bytes: Bytes) {
     if let Some(buffer) = reclaim(cx, bytes) {
         free(cx, buffer);
     }

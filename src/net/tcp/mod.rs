@@ -32,6 +32,7 @@ pub(crate) use connection::Attachment;
 pub use connection::{Connection, ConnectionTimer, KeepOpen, SendError, Sender, Session};
 pub use filter::{Decoded, Filter};
 pub use framing::{Framing, Prefix};
+pub use freeing::release;
 pub use id::ConnectionId;
 pub use limits::{AfterTimeout, TimeoutKind};
 pub use owner::TcpStats;

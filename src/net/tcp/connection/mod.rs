@@ -266,6 +266,13 @@ impl Connection<'_> {
         self.0.take_input()
     }
 
+    /// Says how much memory the session holds on the peer's behalf, such as a message that it is putting
+    /// together. That counts against the server's [memory budget](super::TcpServerBuilder::memory_budget)
+    /// until the next call, so this may close the connection, or others.
+    pub fn set_session_memory(&mut self, bytes: usize) {
+        self.0.set_session_memory(bytes);
+    }
+
     /// Changes how the input is cut into messages, from the next byte that the session has not used.
     /// With `None`, `on_data` is given bytes as they come.
     pub fn set_framing(&mut self, framing: Option<Framing>) {

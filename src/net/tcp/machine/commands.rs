@@ -74,6 +74,10 @@ impl Machine {
         self.deadlines.set_idle_timeout(timeout, now);
     }
 
+    pub(in crate::net::tcp) fn set_session_memory(&mut self, bytes: usize) {
+        self.rare_mut().session_memory = bytes;
+    }
+
     /// Ends this side's stream, after the queue and all the data that the mailbox has accepted.
     pub(in crate::net::tcp) fn finish_sending(&mut self, io: &mut impl Io) {
         self.queue_last_mail(io);

@@ -140,7 +140,8 @@ struct Buffers {
     outbox: Outbox,
 }
 
-/// What only a connection that has filters, holds its output back, or is ending needs.
+/// What only a connection that has filters, holds its output back, counts its session's memory, or is
+/// ending needs.
 #[derive(Default)]
 struct Rare {
     filters: Option<FilterStack>,
@@ -152,6 +153,8 @@ struct Rare {
     /// Bytes that were meant for the peer have been dropped.
     is_cut_short: bool,
     graceful: GracefulClose,
+    /// What the session says that it holds, for the memory budget.
+    session_memory: usize,
 }
 
 /// How far the connection is through its life. It only moves forward.

@@ -63,7 +63,9 @@ impl Machine {
     /// The memory that the connection has reserved in both directions, for its server's budget.
     pub(in crate::net::tcp) fn held_memory(&self) -> usize {
         let buffered = self.buffers.as_ref().map_or(0, |buffers| buffers.memory());
-        buffered.saturating_add(self.filters().map_or(0, FilterStack::memory))
+        let filtered = self.filters().map_or(0, FilterStack::memory);
+        let session = self.rare.as_ref().map_or(0, |rare| rare.session_memory);
+        buffered.saturating_add(filtered).saturating_add(session)
     }
 
     /// Whether the session has sent bytes, or asked for an end marker, that the socket has yet to take.

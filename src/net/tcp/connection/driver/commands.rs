@@ -50,6 +50,11 @@ impl Driver<'_> {
         self.settle();
     }
 
+    pub(in crate::net::tcp::connection) fn set_session_memory(&mut self, bytes: usize) {
+        self.machine_mut().set_session_memory(bytes);
+        self.settle();
+    }
+
     pub(in crate::net::tcp::connection) fn finish_sending(&mut self) {
         self.machine_mut().finish_sending(self);
         self.settle();
