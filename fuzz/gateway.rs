@@ -4,22 +4,20 @@
 
 #[path = "../punctual-rustls/examples/gateway/player.rs"]
 mod player;
-#[path = "../punctual-rustls/examples/gateway/rooms.rs"]
-mod rooms;
 mod visit;
-
-use std::sync::Arc;
 
 use libfuzzer_sys::arbitrary::{self, Arbitrary};
 use punctual::net::TcpServer;
+use punctual_websocket::WsServer;
 
-use player::{Player, Ticks};
-use rooms::Rooms;
+use player::Player;
 use visit::{PORT, Visit};
 
-const UPGRADE: &[u8] = b"GET /room HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+const UPGRADE: &[u8] = b"GET /room HTTP/1.1\r\nHost: server\r\n\
+    Connection: Upgrade\r\nUpgrade: websocket\r\n\
     Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
-const REFUSAL: &[u8] = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\n\r\n";
+/// How the response to a bad request begins.
+const REFUSAL: &[u8] = b"HTTP/1.1 4";
 const MOST_PIECES: usize = 16;
 
 // A frame's first byte (RFC 6455, section 5.2).
@@ -68,7 +66,7 @@ fn check(Input { seed, damage, cuts, pieces }: &Input) {
     stream.extend(pieces.iter().flat_map(Piece::bytes));
 
     let reply = play(*seed, &stream, &cuts[..cuts.len().min(MOST_PIECES)]);
-    if damage.is_some() && (reply.is_empty() || reply == REFUSAL) {
+    if damage.is_some() && (reply.is_empty() || reply.starts_with(REFUSAL)) {
         return;
     }
     let frames = frames_of(&reply);
@@ -86,8 +84,8 @@ fn check(Input { seed, damage, cuts, pieces }: &Input) {
 /// Returns what the gateway says to `stream`.
 fn play(seed: u8, mut stream: &[u8], cuts: &[u8]) -> Vec<u8> {
     let mut visit = Visit::to(seed, |cx| {
-        let (rooms, ticks) = (Arc::new(Rooms::default()), Ticks { start: cx.now(), hz: 30 });
-        let make = move || Player::new(Arc::clone(&rooms), ticks);
+        let player = Player::new(cx.now(), 30);
+        let make = move || WsServer::new().accept(player.clone());
         TcpServer::bind(("0.0.0.0", PORT))?.serve_local(cx, make)
     });
     for len in cuts.iter().map(|&len| len.into()).chain([usize::MAX]) {
@@ -133,7 +131,7 @@ impl Piece {
     /// What the gateway must answer, if all before it was sound and so is this.
     fn answer(&self) -> Option<Frame> {
         match self {
-            // The padding takes a message past what one call of `on_data` reads.
+            // The padding takes a message past the shortest form of length.
             Piece::Text { text, padding, .. } => {
                 Some((TEXT, [text.as_bytes(), &b"-".repeat(usize::from(*padding) * 16)].concat()))
             }
