@@ -4,9 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use punctual::net::TcpServer;
+
 use crate::handshake::client::Request;
 use crate::limits::Limits;
-use crate::socket::{WsAdapter, WsSession};
+use crate::socket::{WebSocket, WsAdapter, WsSession};
 
 /// The server's end of WebSockets. Call [`accept`](Self::accept) in a TCP server's session factory.
 ///
@@ -76,6 +78,17 @@ impl WsServer {
     /// Returns a TCP session that waits for an upgrade request, and then runs `session`.
     pub fn accept<S: WsSession>(&self, session: S) -> WsAdapter<S> {
         WsAdapter::server(session, self.limits)
+    }
+
+    /// Calls `f` with each of `server`'s sessions that has had `on_open`, on its own loop, as
+    /// [`TcpServer::for_each_session`] does.
+    pub fn for_each_session<S: WsSession>(
+        server: &TcpServer,
+        f: impl Fn(&mut S, &mut WebSocket<'_, '_>) + Send + Sync + 'static,
+    ) {
+        server.for_each_session(move |adapter: &mut WsAdapter<S>, conn| {
+            adapter.with_session(conn, &f);
+        });
     }
 }
 

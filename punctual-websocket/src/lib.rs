@@ -45,7 +45,7 @@ pub use handshake::{Answer, Upgrade};
 /// The crate whose types are used for statuses and headers.
 pub use http;
 pub use message::Message;
-pub use socket::{WebSocket, WsAdapter, WsId, WsSender, WsSession};
+pub use socket::{WebSocket, WsAdapter, WsId, WsSender, WsSession, WsTimerBuilder};
 
 /// Compiles and runs the manual's examples.
 #[cfg(doctest)]

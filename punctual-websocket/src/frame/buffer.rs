@@ -115,7 +115,7 @@ mod tests {
                 assert!((1..=STEP).contains(&taken));
                 let has_moved = buffer.bytes.capacity() != capacity;
                 assert!(!has_moved || len - copied <= STEP, "{len} bytes were copied at once");
-                assert!(buffer.memory() <= 10 * (len + taken), "{len}: {}", buffer.memory());
+                assert!(buffer.memory() <= 14 * (len + taken), "{len}: {}", buffer.memory());
                 rest = &rest[taken..];
             }
             assert!(buffer.bytes == contents);

@@ -9,7 +9,7 @@ use punctual::net::{self, AfterTimeout, CloseReason, Connection, Session, Timeou
 
 use super::link::{Link, Phase, Silence};
 use super::session::WsSession;
-use super::watchdog::{Verdict, Watchdog};
+use super::watchdog::{SLACK, Verdict, Watchdog};
 use super::{Reach, WebSocket};
 use crate::close_code::CloseCode;
 use crate::close_reason::WsCloseReason;
@@ -21,6 +21,8 @@ use crate::message::Message;
 
 /// A [`WsSession`] as a TCP [`Session`], from [`WsServer::accept`](crate::WsServer::accept) or
 /// [`WsClient::connect`](crate::WsClient::connect). It is `Send` if `S` is.
+///
+/// Return it from the session factory as it is. Its timers would not find it inside another session.
 pub struct WsAdapter<S> {
     session: S,
     limits: Limits,
@@ -317,7 +319,7 @@ impl<S: WsSession> WsAdapter<S> {
         }
         if let Some(due) = conn.context().now().checked_add(delay) {
             let check = move |this: &mut Self, conn: &mut Connection<'_>| this.check(conn, due);
-            self.watchdog.timer = Some(conn.run_at(due, check));
+            self.watchdog.timer = Some(conn.timer().precision(SLACK).at(due, check));
         }
     }
 

@@ -13,6 +13,7 @@ mod watchdog;
 mod adapter;
 
 mod id;
+mod timers;
 
 mod sender;
 
@@ -28,6 +29,7 @@ pub use self::id::WsId;
 use self::link::{Link, Phase, Silence};
 pub use self::sender::WsSender;
 pub use self::session::WsSession;
+pub use self::timers::WsTimerBuilder;
 use crate::close_code::CloseCode;
 use crate::frame::control;
 use crate::message::Message;
@@ -162,9 +164,7 @@ impl<'c> WebSocket<'_, 'c> {
         when: Instant,
         f: impl FnOnce(&mut S, &mut WebSocket<'_, '_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.conn.run_at(when, |adapter: &mut WsAdapter<S>, conn| {
-            adapter.with_session(conn, f);
-        })
+        self.timer().at(when, f)
     }
 
     /// Like [`run_at`](Self::run_at), once `delay` has passed.
@@ -173,9 +173,7 @@ impl<'c> WebSocket<'_, 'c> {
         delay: Duration,
         f: impl FnOnce(&mut S, &mut WebSocket<'_, '_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.conn.run_after(delay, |adapter: &mut WsAdapter<S>, conn| {
-            adapter.with_session(conn, f);
-        })
+        self.timer().after(delay, f)
     }
 
     /// Like [`run_at`](Self::run_at), but fires every `period`, starting one period from now.
@@ -184,9 +182,17 @@ impl<'c> WebSocket<'_, 'c> {
         period: Duration,
         mut f: impl FnMut(&mut S, &mut WebSocket<'_, '_>) + Send + 'static,
     ) -> ConnectionTimer {
-        self.conn.run_every(period, move |adapter: &mut WsAdapter<S>, conn| {
-            adapter.with_session(conn, &mut f);
-        })
+        self.timer().every(period, move |session, ws, _| f(session, ws))
+    }
+
+    /// Starts a timer with options, such as a precision, or a [`Tick`](punctual::Tick) for its callback.
+    pub fn timer(&mut self) -> WsTimerBuilder<'_> {
+        WsTimerBuilder(self.conn.timer())
+    }
+
+    /// Moves one of this WebSocket's timers to `when`. Returns `false` if it is no longer set.
+    pub fn reschedule(&mut self, timer: ConnectionTimer, when: Instant) -> bool {
+        self.conn.reschedule(timer, when)
     }
 
     /// Cancels one of this WebSocket's timers. Returns `false` if it is no longer set.

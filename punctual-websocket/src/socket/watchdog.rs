@@ -2,11 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use punctual::Precision;
 use punctual::net::{Connection, ConnectionTimer};
 
 use super::link::{Link, Phase, Silence};
 use crate::limits::Limits;
 
+/// The loop does not spin for these timers, and many connections share a wake-up.
+pub(super) const SLACK: Precision = Precision::Within(Duration::from_millis(20));
 /// A timer that is this late shows that the loop has stalled, and may not have read the peer's answer.
 const STALL: Duration = Duration::from_millis(100);
 /// How long the loop then gets to catch up.

@@ -2,6 +2,7 @@
 
 use punctual::PanicPolicy;
 use punctual::net::{SendError, TcpServer};
+use punctual::sim::Simulation;
 use punctual_websocket::{CloseCode, Message, WsServer};
 
 use crate::probe::Probe;
@@ -117,8 +118,10 @@ fn an_end_that_drops_output_is_not_orderly() {
 
 #[test]
 fn a_panic_closes_the_connection_and_is_the_reason() {
-    let mut rig = Rig::open(Probe::new().message(|_, _| panic!("on purpose")));
-    rig.sim.set_panic_policy(PanicPolicy::Catch);
+    let mut sim = Simulation::new(1);
+    sim.set_panic_policy(PanicPolicy::Catch);
+    let probe = Probe::new().message(|_, _| panic!("on purpose"));
+    let mut rig = Rig::server_in(sim, |tcp| tcp, WsServer::new(), probe).upgraded();
     rig.send([text("")]);
     assert!(rig.has_peer_ended());
     assert_eq!(rig.probe.reason().unwrap(), "the connection ended: the session panicked");

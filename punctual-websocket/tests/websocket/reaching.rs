@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use punctual::broadcast::{Publisher, WhenSlow};
-use punctual::net::SendError;
-use punctual::{Context, Handle};
+use punctual::net::{SendError, TcpServer};
+use punctual::{Context, Handle, Precision};
 use punctual_websocket::{CloseCode, Message, WebSocket, WsServer, WsSession};
 
 use crate::probe::Probe;
@@ -52,6 +52,34 @@ fn timers_get_the_session_and_can_be_cancelled() {
     }));
     rig.run(10 * SECOND);
     assert_eq!(rig.probe.events(), ["open", "every", "at", "every", "cancelled true"]);
+}
+
+#[test]
+fn a_timer_can_have_options_and_be_rescheduled() {
+    let mut rig = Rig::open(Probe::new().open(|ws, _| {
+        let start = ws.context().now();
+        let builder = ws.timer().precision(Precision::Exact).starting_at(start + SECOND);
+        builder.every(10 * SECOND, move |probe: &mut Probe, ws, tick| {
+            probe.note(format!("{:?}", ws.context().now() - start));
+            let next = ws.context().now() + 4 * SECOND;
+            ws.reschedule(tick.id, next);
+        });
+    }));
+    rig.run(10 * SECOND);
+    assert_eq!(rig.probe.events(), ["open", "1s", "5s", "9s"]);
+}
+
+#[test]
+fn a_visit_reaches_only_the_sessions_that_have_opened() {
+    let mut rig = Rig::open(Probe::new());
+    rig.connect_another();
+    let visit = |cx: &mut Context| {
+        let server = cx.storage().get::<TcpServer>().unwrap();
+        WsServer::for_each_session(&server, |probe: &mut Probe, _| probe.note("visited"));
+    };
+    rig.sim.call(rig.host, visit).unwrap();
+    rig.run(MOMENT);
+    assert_eq!(rig.probe.events(), ["open", "visited"]);
 }
 
 #[test]
@@ -138,7 +166,7 @@ fn a_feed_ends_with_a_close_frame_and_sends_nothing_after_one() {
 #[test]
 fn a_feed_waits_for_a_peer_that_is_slow_and_drops_one_that_is_too_slow() {
     for (count, is_dropped) in [(30, false), (100, true)] {
-        let mut publisher = Publisher::new();
+        let mut publisher = Publisher::with_limits(4 << 20, 4 << 20);
         let channel = publisher.channel();
         let probe = Probe::new().open(move |ws, _| _ = ws.feed(&channel, WhenSlow::Drop));
         let mut rig = Rig::server_with(|tcp| tcp.send_limit(1 << 20), WsServer::new(), probe);

@@ -69,7 +69,15 @@ impl Rig {
         settings: WsServer,
         probe: Probe,
     ) -> Rig {
-        let mut sim = Simulation::new(1);
+        Rig::server_in(Simulation::new(1), tcp, settings, probe)
+    }
+
+    pub(crate) fn server_in(
+        mut sim: Simulation,
+        tcp: fn(TcpServerBuilder) -> TcpServerBuilder,
+        settings: WsServer,
+        probe: Probe,
+    ) -> Rig {
         let session = probe.clone();
         let serve = move |cx: &mut Context| {
             let session = session.clone();
