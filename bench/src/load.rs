@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
 
 use crate::measure::{Core, pin_to};
-use crate::tls;
+use crate::{tls, websocket};
 
 /// In each sweep, writes a message to every connection and then reads every reply.
 #[derive(Serialize, Deserialize)]
@@ -51,6 +51,12 @@ pub enum Message {
     Visit,
     /// Starts this many threads, which each make a `Visit` this often until the load is dropped.
     Storm(usize, Duration),
+    /// A WebSocket message of this many bytes, which comes back. Each connection sends one as it opens, too.
+    WsEcho(usize),
+    /// Nothing is sent, and a WebSocket message of this many bytes arrives.
+    WsListen(usize),
+    /// Starts a thread that makes one `WsEcho` after another until the load is dropped.
+    WsFlood(usize),
 }
 
 pub const BATCH: usize = 32;
@@ -108,8 +114,15 @@ pub fn run(Load { server, connections, message, sweeps, every, certificate }: Lo
     let target = Arc::new(Target { server, tls: certificate.map(tls::client).transpose()? });
     let connect = |_| {
         let mut streams = [target.connect()?];
-        // One small exchange shows that it has been accepted.
-        let greeting = if let Message::Echo(_) = message { Message::Echo(1) } else { message };
+        if let Message::WsEcho(_) | Message::WsListen(_) = message {
+            websocket::upgrade(&mut streams[0])?;
+        }
+        // One exchange shows that it has been accepted.
+        let greeting = match message {
+            Message::Echo(_) => Message::Echo(1),
+            Message::WsListen(_) => return Ok(streams),
+            _ => message,
+        };
         target.sweep(&mut streams, greeting).map(|()| streams)
     };
     let mut streams = (0..connections).map(connect).collect::<Result<Vec<_>>>()?.into_flattened();
@@ -152,6 +165,22 @@ impl Target {
                 });
                 return Ok(());
             }
+            Message::WsFlood(len) => {
+                let this = Arc::clone(self);
+                thread::spawn(move || -> Result<()> {
+                    let mut streams = [this.connect()?];
+                    websocket::upgrade(&mut streams[0])?;
+                    loop {
+                        this.sweep(&mut streams, Message::WsEcho(len))?;
+                    }
+                });
+                return Ok(());
+            }
+            Message::WsEcho(len) => {
+                websocket::send(streams, len)?;
+                return websocket::receive(streams, len);
+            }
+            Message::WsListen(len) => return websocket::receive(streams, len),
             Message::Lines => [&[7; 31][..], b"\n"].concat().repeat(BATCH),
             Message::Echo(len) => vec![7; len],
             Message::Get => b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".to_vec(),

@@ -10,6 +10,7 @@ mod row;
 mod rows;
 mod runner;
 mod tls;
+mod websocket;
 
 use std::path::PathBuf;
 

@@ -34,6 +34,7 @@ mod tls;
 mod udp_receive;
 mod viewers;
 mod wake;
+mod websocket;
 
 use std::time::Duration;
 
@@ -95,5 +96,6 @@ pub fn all() -> Vec<Row> {
         sim::row(),
     ];
     rows.extend(viewers::rows());
+    rows.extend(websocket::rows());
     rows
 }
