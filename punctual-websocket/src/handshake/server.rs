@@ -58,7 +58,7 @@ impl Request {
                 return Err(server_error("the session refused with a status below 200"));
             }
             Decision::Refuse(status) => {
-                let response = closing_response(status, &answer.headers, "");
+                let response = closing_response(status, &answer.headers);
                 let reason = WsCloseReason::Refused { status, headers: Box::new(answer.headers) };
                 return Err(Refusal { response, reason });
             }
@@ -84,13 +84,12 @@ impl Request {
 
 impl Refusal {
     pub(crate) fn timeout() -> Refusal {
-        let response = closing_response(StatusCode::REQUEST_TIMEOUT, &HeaderMap::new(), "");
+        let response = closing_response(StatusCode::REQUEST_TIMEOUT, &HeaderMap::new());
         Refusal { response, reason: WsCloseReason::UpgradeTimeout }
     }
 
-    /// The body gives the cause, for whoever is writing the client.
     fn bad_upgrade(status: StatusCode, cause: &'static str) -> Refusal {
-        let response = closing_response(status, &HeaderMap::new(), &format!("{cause}\n"));
+        let response = closing_response(status, &HeaderMap::new());
         Refusal { response, reason: WsCloseReason::BadUpgrade(cause) }
     }
 }
@@ -145,7 +144,7 @@ fn server_error(cause: &'static str) -> Refusal {
     Refusal::bad_upgrade(StatusCode::INTERNAL_SERVER_ERROR, cause)
 }
 
-fn closing_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Vec<u8> {
+fn closing_response(status: StatusCode, headers: &HeaderMap) -> Vec<u8> {
     let phrase = status.canonical_reason().unwrap_or_default();
     let mut lines = format!("HTTP/1.1 {} {phrase}\r\n", status.as_str());
     // HTTP requires a 426 to name the protocol, and RFC 6455 requires the versions that we speak.
@@ -156,11 +155,6 @@ fn closing_response(status: StatusCode, headers: &HeaderMap, body: &str) -> Vec<
     if let StatusCode::BAD_REQUEST | StatusCode::UPGRADE_REQUIRED = status {
         lines += "Sec-WebSocket-Version: 13\r\n";
     }
-    if !body.is_empty() {
-        lines += "Content-Type: text/plain\r\n";
-    }
-    lines += &format!("Content-Length: {}\r\n", body.len());
-    let mut response = head::write(lines, headers);
-    response.extend_from_slice(body.as_bytes());
-    response
+    lines += "Content-Length: 0\r\n";
+    head::write(lines, headers)
 }

@@ -164,6 +164,29 @@ fn a_feed_ends_with_a_close_frame_and_sends_nothing_after_one() {
 }
 
 #[test]
+fn a_feed_that_falls_behind_after_the_close_does_not_cut_off_what_was_accepted() {
+    let mut publisher = Publisher::with_limits(1 << 20, 1 << 20);
+    let channel = publisher.channel();
+    let message = Message::binary(pattern(1 << 20));
+    let accepted = message.clone();
+    let probe = Probe::new().message(move |ws, _| {
+        assert!(ws.send(&accepted));
+        ws.feed(&channel, WhenSlow::Drop);
+        ws.close(CloseCode::NORMAL, "");
+    });
+    let mut rig = Rig::open(probe);
+    rig.peer(|conn| conn.pause_reading());
+    rig.send([text("")]);
+    for _ in 0..4 {
+        rig.sim.call(rig.host, |_| publisher.send(message.clone())).unwrap();
+        rig.run(MOMENT);
+    }
+    rig.peer(|conn| conn.resume_reading());
+    rig.run(MOMENT);
+    assert!(rig.take_frames() == [frame(FINAL | BINARY, message.as_bytes()), close(1000, "")]);
+}
+
+#[test]
 fn a_feed_waits_for_a_peer_that_is_slow_and_drops_one_that_is_too_slow() {
     for (count, is_dropped) in [(30, false), (100, true)] {
         let mut publisher = Publisher::with_limits(4 << 20, 4 << 20);

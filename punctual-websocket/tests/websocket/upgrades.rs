@@ -17,7 +17,7 @@ fn refusal(probe: Probe, request: &str) -> (String, String) {
     let mut rig = Rig::server(WsServer::new(), probe);
     rig.send_raw(request);
     let head = rig.take_head();
-    assert!(head.contains(&format!("Content-Length: {}\r\n", rig.take_bytes().len())), "{head}");
+    assert!(head.contains("Content-Length: 0\r\n") && rig.take_bytes().is_empty(), "{head}");
     assert!(rig.has_peer_ended(), "{request}");
     assert_eq!(rig.probe.events().len(), 1, "{request}");
     (head, rig.probe.reason().unwrap())
@@ -62,7 +62,7 @@ fn other_spellings_are_accepted_and_a_frame_may_follow_at_once() {
 }
 
 #[test]
-fn a_bad_request_gets_400_and_the_cause() {
+fn a_bad_request_gets_400_and_the_session_gets_the_cause() {
     for (request, cause) in [
         ("x".to_owned(), "well-formed"),
         (REQUEST.replace("GET", "POST"), "well-formed"),
