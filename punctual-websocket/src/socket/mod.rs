@@ -107,7 +107,8 @@ impl<'c> WebSocket<'_, 'c> {
     pub fn feed(&mut self, channel: &Channel<Message>, when_slow: WhenSlow) -> Feed {
         self.feed_with(channel, when_slow, |ws, delivery| match delivery {
             Delivery::Item(message) => _ = ws.send(message),
-            Delivery::Dropped => ws.conn.abort(),
+            // Once closing has begun, an abort would only lose the messages that were accepted.
+            Delivery::Dropped if ws.link.phase == Phase::Open => ws.conn.abort(),
             Delivery::Ended => ws.close(CloseCode::NORMAL, ""),
             _ => {}
         })
