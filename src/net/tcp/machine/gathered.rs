@@ -13,6 +13,8 @@ use crate::sys::stream::MAX_BUFFERS;
 const FIRST_CAPACITY: usize = 1 << 10;
 /// The same for shared buffers.
 const FIRST_BUFFERS: usize = 8;
+/// When that is used up, the room grows by this factor.
+const BUFFER_GROWTH: usize = 4;
 /// With a copy ahead of each, a last copy and one more buffer, this many still fit in one write.
 const MAX_SHARED: usize = MAX_BUFFERS / 2 - 1;
 /// Up to this much memory is gathered without telling the server's budget.
@@ -25,7 +27,9 @@ const LEAST_RESERVED: usize = 16 << 10;
 /// They do not count as queued, since the socket has not refused them.
 #[derive(Default)]
 pub(super) struct Gathered {
+    /// The first `copied` bytes are the copies. The rest is room, which is quicker to fill than spare capacity.
     copies: Vec<u8>,
+    copied: usize,
     shared: Vec<Shared>,
     /// The size of all the buffers in `shared`.
     shared_len: usize,
@@ -35,6 +39,8 @@ pub(super) struct Gathered {
     pub(super) limit: usize,
     /// The latest batch that has been asked to flush these when it ends.
     pub(super) flushed_by: Option<BatchId>,
+    /// These wait for the merge delay, so more can join them without any decision.
+    pub(super) are_merging: bool,
 }
 
 struct Shared {
@@ -46,12 +52,12 @@ struct Shared {
 impl Gathered {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.copies.len() + self.shared_len
+        self.copied + self.shared_len
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.copied | self.shared_len == 0
     }
 
     #[inline]
@@ -62,7 +68,7 @@ impl Gathered {
     /// All the bytes, if they are in one piece.
     #[inline]
     pub(super) fn as_slice(&self) -> Option<&[u8]> {
-        self.shared.is_empty().then_some(&self.copies)
+        self.shared.is_empty().then_some(&self.copies[..self.copied])
     }
 
     /// The memory that counts against the server's budget.
@@ -80,33 +86,45 @@ impl Gathered {
         self.reserved = self.used_memory().next_power_of_two().max(LEAST_RESERVED);
     }
 
-    #[inline(always)]
     pub(super) fn push_copy(&mut self, bytes: &[u8]) {
-        if self.copies.capacity() == 0 {
-            self.copies.reserve(FIRST_CAPACITY);
+        let end = self.copied + bytes.len();
+        if end > self.copies.len() {
+            self.copies.resize(end.next_power_of_two().max(FIRST_CAPACITY), 0);
         }
-        self.copies.extend_from_slice(bytes);
+        self.copies[self.copied..end].copy_from_slice(bytes);
+        self.copied = end;
     }
 
-    /// Adds a copy if that needs no new memory, and leaves room for more. Returns whether it did.
+    /// Adds a copy behind others, if that needs no new memory and stays under the limit. Returns whether it did.
     #[inline(always)]
     pub(super) fn try_push_copy(&mut self, bytes: &[u8]) -> bool {
-        let fits = bytes.len() <= self.copies.capacity() - self.copies.len()
-            && self.len() + bytes.len() < self.limit;
-        if fits {
-            self.copies.extend_from_slice(bytes);
+        let end = self.copied + bytes.len();
+        if self.copied == 0 || end + self.shared_len >= self.limit {
+            return false;
         }
-        fits
+        let Some(room) = self.copies.get_mut(self.copied..end) else { return false };
+        self.copied = end;
+        room.copy_from_slice(bytes);
+        true
+    }
+
+    /// Whether a shared buffer of `len` bytes can join these for the merge delay, with no other change.
+    #[inline]
+    pub(super) fn can_merge_shared(&self, len: usize) -> bool {
+        self.are_merging
+            && self.shared.len() < self.shared.capacity().min(MAX_SHARED - 1)
+            && self.len() + len < self.limit
+            && self.used_memory() + len <= self.reserved
     }
 
     #[inline]
     pub(super) fn push_shared(&mut self, bytes: Bytes) {
         debug_assert!(!bytes.is_empty() && self.shared.len() < MAX_SHARED);
-        if self.shared.capacity() == 0 {
-            self.shared.reserve(FIRST_BUFFERS);
+        if self.shared.len() == self.shared.capacity() {
+            self.shared.reserve(FIRST_BUFFERS.max((BUFFER_GROWTH - 1) * self.shared.len()));
         }
         self.shared_len += bytes.len();
-        self.shared.push(Shared { place: self.copies.len(), bytes });
+        self.shared.push(Shared { place: self.copied, bytes });
     }
 
     /// The pieces in order and then `tail`, up to `most` bytes in all. None is empty.
@@ -124,7 +142,7 @@ impl Gathered {
             push(&shared.bytes);
             copied = shared.place;
         }
-        push(&self.copies[copied..]);
+        push(&self.copies[copied..self.copied]);
         push(tail);
         slices
     }
@@ -151,13 +169,14 @@ impl Gathered {
                 outbox.consume(gone, drop);
             }
         }
-        let last = &self.copies[copied..];
+        let last = &self.copies[copied..self.copied];
         outbox.push_copy(&last[take_up_to(last.len(), &mut written)..]);
 
         // The next sends can use the same allocations.
-        self.copies.clear();
+        self.copied = 0;
         self.shared_len = 0;
         self.flushed_by = None;
+        self.are_merging = false;
     }
 
     #[inline]
