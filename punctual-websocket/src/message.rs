@@ -12,8 +12,8 @@ pub(crate) const HEADROOM: usize = 10;
 
 /// A text or binary message.
 ///
-/// It is encoded when it is made or received, and its clones share their memory. So sending one to any
-/// number of peers, from any thread, copies nothing. Publish it on a
+/// It is encoded when it is made or received, and its clones share their memory. So one message can go to
+/// any number of peers, from any thread, with no copy for each. Publish it on a
 /// [broadcast channel](punctual::broadcast) to [feed](crate::WebSocket::feed) many connections.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Message {
