@@ -61,7 +61,7 @@ pub(crate) use tcp::Attachment;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, ConnectionTimerBuilder, Decoded,
     Filter, Framing, KeepOpen, Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder,
-    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind,
+    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind, release,
 };
 pub use udp::{
     Datagram, Ecn, Peer, PeerId, Route, Sent, SessionKey, TooLarge, UdpServer, UdpServerBuilder,
