@@ -9,6 +9,7 @@
 //! | send on a connection from another thread | [`Sender`] |
 //! | send and receive datagrams | [`UdpSocket`] |
 //! | keep state for each UDP peer | [`UdpServer`], with a [`UdpSession`] for each peer |
+//! | talk to one UDP server | [`UdpClient`], with a `UdpSession` too |
 //! | look up a name without blocking | [`resolve`](fn@resolve) |
 //!
 //! ```
@@ -63,8 +64,9 @@ pub use tcp::{
     TcpStats, TimeoutKind,
 };
 pub use udp::{
-    Datagram, Ecn, Peer, PeerId, Route, Sent, SessionKey, TooLarge, UdpServer, UdpServerBuilder,
-    UdpSession, UdpSocket, UdpSocketBuilder, UdpStats,
+    Datagram, Ecn, Peer, PeerId, PeerSender, Route, Sent, SessionKey, TooLarge, UdpClient,
+    UdpClientBuilder, UdpServer, UdpServerBuilder, UdpSession, UdpSocket, UdpSocketBuilder,
+    UdpStats,
 };
 
 /// Whether a call that failed with this error should simply be made again later.

@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use std::net::SocketAddr;
 
 use super::socket::Socket;
-use crate::sys::datagram::{self, Capabilities, Inbox, Membership, Message, Numbering, Report};
+use crate::sys::datagram::{
+    self, Capabilities, Inbox, Membership, Message, Numbering, Report, SteeringTable,
+};
 
 impl Socket {
     pub(crate) fn prepare_for_datagrams(&self) -> io::Result<Capabilities> {
@@ -48,6 +50,10 @@ impl Socket {
                 Ok(sockets)
             }
         }
+    }
+
+    pub(crate) fn steer(&self, table: &SteeringTable) -> io::Result<()> {
+        either!(self, it => datagram::steer(it, table), it => it.steer(table))
     }
 
     /// The least that a waiting message takes of the receive buffer, beyond its bytes.

@@ -21,6 +21,11 @@ pub(in crate::net) trait Shutdown: Sized + 'static {
         false
     }
 
+    /// Like `make_room`, for the work that must come before the visit to this session.
+    fn prepare(&self, _: &mut Context, _: &Self::Entry) -> bool {
+        false
+    }
+
     /// Runs once every session has been visited.
     fn end(&self, _: &mut Context) {}
 
@@ -51,6 +56,9 @@ fn advance<S: Shutdown>(
         pass.end(cx);
         return ControlFlow::Break(());
     };
+    if pass.prepare(cx, &entry) {
+        return ControlFlow::Continue(());
+    }
     *last_visited = Some(key);
     // Dropping the entry may drop its session, whose destructor may panic.
     cx.contain(|cx| pass.visit(cx, entry));

@@ -10,6 +10,9 @@ mod socket;
 mod stats;
 
 pub use datagram::{Datagram, Ecn, Route, Sent, TooLarge};
-pub use server::{Peer, PeerId, SessionKey, UdpServer, UdpServerBuilder, UdpSession};
+pub use server::{
+    Peer, PeerId, PeerSender, SessionKey, UdpClient, UdpClientBuilder, UdpServer, UdpServerBuilder,
+    UdpSession,
+};
 pub use socket::{UdpSocket, UdpSocketBuilder};
 pub use stats::UdpStats;

@@ -47,6 +47,11 @@ pub struct UdpStats {
     pub queued_bytes: usize,
     /// Why a server's sessions have closed.
     pub closes: Closes,
+    /// Received by one of a server's loops, and delivered to a session on another.
+    pub forwarded: u64,
+    /// How many peers' addresses the system now steers to the loops of their sessions, so that their
+    /// datagrams need no forwarding.
+    pub steered: usize,
 }
 
 /// The live counts behind [`UdpStats`]. All of a server's sockets share one, and any thread may read it.
@@ -64,6 +69,8 @@ pub(super) struct Counters {
     pub(super) bytes_received: Counter,
     pub(super) stamps_missed: Counter,
     pub(super) queued_bytes: Counter,
+    pub(super) forwarded: Counter,
+    pub(super) steered: Counter,
     closes: Mutex<Closes>,
     last_error: Mutex<Option<io::ErrorKind>>,
 }
@@ -84,6 +91,11 @@ impl Counter {
     pub(super) fn replace_part(&self, old: usize, new: usize) {
         // The addition wraps, so it can lower the gauge too.
         self.add(new.wrapping_sub(old));
+    }
+
+    /// For a gauge that only one loop writes.
+    pub(super) fn set(&self, value: usize) {
+        self.0.store(value as u64, Relaxed);
     }
 
     fn get(&self) -> u64 {
@@ -117,6 +129,8 @@ impl Counters {
             bytes_received: self.bytes_received.get(),
             stamps_missed: self.stamps_missed.get(),
             queued_bytes: self.queued_bytes.get() as usize,
+            forwarded: self.forwarded.get(),
+            steered: self.steered.get() as usize,
             closes: *lock(&self.closes),
             last_error: *lock(&self.last_error),
         }

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 
-use crate::sys::datagram::{Inbox, Membership, Message, Report};
+use crate::sys::datagram::{Inbox, Membership, Message, Report, SteeringTable};
 
 /// Identifies a simulated socket. An id is never reused, so a late packet cannot reach a newer
 /// connection.
@@ -63,6 +63,7 @@ pub(crate) trait Socket: fmt::Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
 
     /// Another socket on the same port, which gets a share of the peers.
     fn share_port(&self) -> io::Result<Box<dyn Socket>>;
+    fn steer(&self, table: &SteeringTable) -> io::Result<()>;
     fn traffic_class(&self) -> io::Result<u8>;
     fn set_traffic_class(&self, class: u8) -> io::Result<()>;
     fn forbid_fragmenting(&self) -> io::Result<()>;

@@ -18,13 +18,14 @@
 //! - `drops(socket)`: how many datagrams the system had no room for, if it says.
 //! - `share_port(socket, count)`: `count` sockets on that one's port, between which the system divides
 //!   the peers; or only that socket if it cannot.
+//! - `steer(socket, table)`: has the system give the peers in a [`SteeringTable`] to the sockets that it names.
 //! - `start_send_stamps(socket)`: has the system stamp each message as it leaves, and says how it
 //!   numbers them. `pause_send_stamps` stops that, and `resume_send_stamps` counts from zero again.
 //! - `take_reports(socket, f)`: takes up to [`MAX_REPORTS`] entries from the socket's error queue,
 //!   calls `f` with each that is a [`Report`], and returns how many it took.
 //! - `Loopback`: a private pair of sockets, for warming the system's send path.
 //!
-//! Send stamps and `Loopback` may be `Unsupported`.
+//! Steering, send stamps and `Loopback` may be `Unsupported`.
 
 mod arrival;
 mod control;
@@ -39,6 +40,7 @@ mod options;
 #[cfg(any(not(target_os = "linux"), punctual_portable))]
 mod portable;
 mod settings;
+mod steering;
 #[cfg(unix)]
 mod unix;
 mod versions;
@@ -57,7 +59,7 @@ use windows as os;
 pub(crate) use arrival::{Arrival, MESSAGE_BUFFER_SIZE};
 pub(crate) use backend::{
     Loopback, drops, pause_send_stamps, refuses_segments, resume_send_stamps, send, share_port,
-    start_send_stamps, take_reports,
+    start_send_stamps, steer, take_reports,
 };
 pub(crate) use errors::{is_interface_full, is_over_buffer_limit, is_too_large};
 pub(crate) use inbox::{Inbox, MessageHeader};
@@ -76,4 +78,5 @@ pub(crate) use os::{
     start_stamping,
 };
 pub(crate) use settings::{Buffer, Capabilities, Membership, Segmenting};
+pub(crate) use steering::{Fingerprint, SteeringTable};
 pub(crate) use versions::report_destinations;

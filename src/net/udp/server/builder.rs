@@ -1,17 +1,22 @@
 //! Making a UDP server: its options, a socket for each loop, and starting the shards.
 
+use std::any::TypeId;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::directory::{Directory, SessionRules};
+use super::dispatch::collect_mail;
 use super::handle::UdpServer;
-use super::id::ServerId;
+use super::id::{LoopIndex, ServerId};
 use super::key::SessionKey;
+use super::mailbox::PostOffice;
 use super::overflows::OverflowCount;
 use super::session::UdpSession;
 use super::shard::SocketRole;
-use super::start::PendingShard;
+use super::start::{PendingShard, start_receiving};
+use super::steering::Requests;
+use super::steering_rounds::handle_request;
 use crate::net::sessions::Done;
 use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::{
@@ -19,7 +24,7 @@ use crate::net::udp::socket::{
 };
 use crate::net::{ToAddresses, explain};
 use crate::platform::Socket;
-use crate::{Closed, Context, LoopGroup};
+use crate::{Closed, Context, Handle, LoopGroup};
 
 /// A bound socket and the options of a [`UdpServer`]. Finish with one of the `serve` methods.
 #[derive(Debug)]
@@ -40,18 +45,21 @@ impl UdpServer {
     ///
     /// The system's, such as `AddrInUse`.
     pub fn bind(addresses: impl ToAddresses) -> io::Result<UdpServerBuilder> {
-        let options = UdpSocketBuilder::default();
-        Ok(UdpServerBuilder {
-            socket: options.open(addresses)?,
-            options,
-            idle_timeout: Duration::from_secs(60),
-            max_sessions: 100_000,
-            rules: SessionRules::default(),
-        })
+        Ok(UdpServerBuilder::new(UdpSocketBuilder::default().open(addresses)?))
     }
 }
 
 impl UdpServerBuilder {
+    pub(super) fn new(socket: Socket) -> UdpServerBuilder {
+        UdpServerBuilder {
+            socket,
+            options: UdpSocketBuilder::default(),
+            idle_timeout: Duration::from_secs(60),
+            max_sessions: 100_000,
+            rules: SessionRules::default(),
+        }
+    }
+
     /// Ends a session whose peer has sent nothing for this long. The default is 60 s.
     ///
     /// With [`key_by`](Self::key_by), a datagram can come from an address that is neither the
@@ -106,6 +114,31 @@ impl UdpServerBuilder {
         self
     }
 
+    /// Chooses each new session's loop, by calling `place` with its first datagram once that has been
+    /// [admitted](Self::admit). The session is made on that loop, so it need not be `Send`.
+    ///
+    /// If `place` returns `None`, or a loop that is not one of the server's, the server chooses as usual.
+    ///
+    /// ```
+    /// use punctual::net::UdpServer;
+    ///
+    /// // The first byte names a room, and each room is on one loop.
+    /// let pool = punctual::Pool::new(2)?;
+    /// let loops = pool.handles().to_vec();
+    /// let builder = UdpServer::bind("127.0.0.1:0")?.place_by(move |first| {
+    ///     let room = usize::from(*first.data.first()?);
+    ///     Some(loops[room % loops.len()].clone())
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn place_by(
+        mut self,
+        place: impl Fn(Datagram<'_>) -> Option<Handle> + Send + Sync + 'static,
+    ) -> UdpServerBuilder {
+        self.rules.place_by = Some(Box::new(place));
+        self
+    }
+
     /// Sets the options, limits and buffer sizes of each loop's socket.
     ///
     /// The server's port is bound already, so serving fails with `InvalidInput` if they include
@@ -126,14 +159,19 @@ impl UdpServerBuilder {
         make_session: impl Fn() -> S + Send + Sync + 'static,
     ) -> io::Result<UdpServer> {
         let loops = open_loops_of(&loops.into())?;
-        let (server, shards) = self.prepare(loops)?;
+        let (server, shards) = self.prepare::<S>(loops)?;
         let make_session = Arc::new(make_session);
-        // The first loop starts last, because it may forward to the others.
-        for (handle, shard) in server.directory.loops.handles().iter().zip(shards).rev() {
+        let handles = server.directory.loops.handles();
+        for (handle, shard) in handles.iter().zip(shards) {
             let make_session = Arc::clone(&make_session);
             // A loop that has closed since drops its socket, and the others take its peers.
+            _ = handle.post(move |cx| shard.register(cx, move |_| make_session()));
+        }
+        // Any loop may forward to any other, so none receives until all have been sent their shards.
+        let id = server.directory.server;
+        for handle in handles {
             _ = handle.post(move |cx| {
-                if let Err(error) = shard.start(cx, move || make_session()) {
+                if let Err(error) = start_receiving(cx, id) {
                     tracing::error!(%error, "a loop cannot watch its UDP server's socket");
                 }
             });
@@ -151,13 +189,18 @@ impl UdpServerBuilder {
         cx: &mut Context,
         make_session: impl FnMut() -> S + 'static,
     ) -> io::Result<UdpServer> {
-        let (server, mut shards) = self.prepare(cx.handle().into())?;
-        shards.remove(0).start(cx, make_session)?;
+        let mut make_session = make_session;
+        let (server, mut shards) = self.prepare::<S>(cx.handle().into())?;
+        shards.remove(0).register(cx, move |_| make_session());
+        start_receiving(cx, server.directory.server)?;
         Ok(server)
     }
 
     /// Makes the server's handle, and a shard for each of `loops`, in their order.
-    fn prepare(self, loops: LoopGroup) -> io::Result<(UdpServer, Vec<PendingShard>)> {
+    fn prepare<S: UdpSession>(
+        self,
+        loops: LoopGroup,
+    ) -> io::Result<(UdpServer, Vec<PendingShard>)> {
         for handle in loops.handles() {
             handle.check_suits(self.socket.target())?;
         }
@@ -167,25 +210,29 @@ impl UdpServerBuilder {
             .filter(|socket| socket.role != SocketRole::SendsOnly)
             .map(|socket| OverflowCount::of(&socket.prepared.socket))
             .collect();
+        let id = ServerId::next();
+        let office = PostOffice::new(loops.clone(), TypeId::of::<S>(), collect_mail);
+        let can_steer = sockets.len() > 1 && sockets[0].role == SocketRole::ReceivesShare;
+        let steering = can_steer.then(|| Requests::new(id, &loops, handle_request));
         let directory = Arc::new(Directory::new(
-            loops,
+            id,
+            office,
+            steering,
             self.idle_timeout,
             self.max_sessions,
             self.rules,
             overflows,
         ));
-        let id = ServerId::next();
         let (done, busy) = Done::new();
         let (all_received, receiving) = Done::new();
         let server = UdpServer {
-            id,
             address: sockets[0].prepared.address,
             directory: Arc::clone(&directory),
             all_received,
             done,
         };
-        let shards = sockets.into_iter().map(|socket| PendingShard {
-            server: id,
+        let shards = sockets.into_iter().enumerate().map(|(index, socket)| PendingShard {
+            index: LoopIndex(index),
             socket: socket.prepared,
             role: socket.role,
             directory: Arc::clone(&directory),

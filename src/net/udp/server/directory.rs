@@ -1,70 +1,59 @@
-//! What a UDP server's loops share: above all, which loop has each peer's session.
+//! What a UDP server's loops share: above all, which session has each key.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::id::{LoopIndex, PeerId, ServerId};
 use super::key::SessionKey;
+use super::mailbox::{Mailbox, PostOffice};
 use super::overflows::OverflowCount;
+use super::steering::Requests;
 use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::UdpSocket;
 use crate::net::udp::stats::{Counters, UdpStats};
 use crate::platform::Socket;
-use crate::util::{ITEM_OVERHEAD, lock};
-use crate::{Handle, LoopGroup};
-
-/// The most bytes on their way from the loops that received them to their sessions' loops.
-const MAX_FORWARDED_BYTES: usize = 16 << 20;
+use crate::util::lock;
+use crate::{Context, Handle, LoopGroup};
 
 pub(super) struct Directory {
+    pub(super) server: ServerId,
     pub(super) loops: LoopGroup,
+    pub(super) office: Arc<PostOffice>,
+    /// `None` unless several loops receive.
+    pub(super) steering: Option<Requests>,
     pub(super) idle_timeout: Duration,
     pub(super) counters: Arc<Counters>,
     /// One for each socket that receives.
     overflows: Vec<OverflowCount>,
     pub(super) rules: SessionRules,
     max_sessions: usize,
-    homes: Mutex<Homes>,
-    /// A copy of the number of sessions, so that a thread which polls it never makes a loop wait for
-    /// the lock.
+    owners: Mutex<BTreeMap<SessionKey, Arc<Mailbox>>>,
+    /// This grows only under the lock of `owners`. It is atomic so that a thread which polls it never
+    /// makes a loop wait.
     session_count: AtomicUsize,
-    /// The bytes on their way between loops, with [`ITEM_OVERHEAD`] for each datagram.
-    forwarded_bytes: AtomicUsize,
 }
 
 type KeyFn = dyn Fn(Datagram<'_>) -> Option<SessionKey> + Send + Sync;
 type AdmitFn = dyn Fn(&UdpSocket, Datagram<'_>) -> bool + Send + Sync;
+type PlaceFn = dyn Fn(Datagram<'_>) -> Option<Handle> + Send + Sync;
 
 /// The user's callbacks that decide which session a datagram gets, if any.
 #[derive(Default)]
 pub(super) struct SessionRules {
     pub(super) key_by: Option<Box<KeyFn>>,
     pub(super) admit: Option<Box<AdmitFn>>,
+    pub(super) place_by: Option<Box<PlaceFn>>,
 }
 
-/// The loop that each session lives on.
-#[derive(Default)]
-struct Homes {
-    /// By the key that the session started with, so this has one entry for each session.
-    by_first_key: BTreeMap<SessionKey, Handle>,
-    by_added_key: BTreeMap<SessionKey, Handle>,
-}
-
-/// The loop that a key's datagrams go to.
-pub(super) struct Home {
-    pub(super) handle: Handle,
-    /// Whether the key has only just been given this home, and so has no session yet.
-    pub(super) is_new: bool,
-}
-
-impl Homes {
-    fn find(&self, key: SessionKey) -> Option<Home> {
-        let handle = self.by_first_key.get(&key).or_else(|| self.by_added_key.get(&key))?;
-        Some(Home { handle: handle.clone(), is_new: false })
-    }
+/// The session that a key's datagrams go to.
+pub(super) enum Owner {
+    Existing(Arc<Mailbox>),
+    /// The key has only just been given this mailbox, whose session is to open on that loop.
+    New(Arc<Mailbox>, LoopIndex),
 }
 
 impl fmt::Debug for SessionRules {
@@ -75,22 +64,26 @@ impl fmt::Debug for SessionRules {
 
 impl Directory {
     pub(super) fn new(
-        loops: LoopGroup,
+        server: ServerId,
+        office: PostOffice,
+        steering: Option<Requests>,
         idle_timeout: Duration,
         max_sessions: usize,
         rules: SessionRules,
         overflows: Vec<OverflowCount>,
     ) -> Directory {
         Directory {
-            loops,
+            server,
+            loops: office.loops.clone(),
+            counters: Arc::clone(&office.counters),
+            office: Arc::new(office),
+            steering,
             idle_timeout,
-            counters: Arc::default(),
             overflows,
             rules,
             max_sessions,
-            homes: Mutex::default(),
+            owners: Mutex::default(),
             session_count: AtomicUsize::new(0),
-            forwarded_bytes: AtomicUsize::new(0),
         }
     }
 
@@ -110,71 +103,77 @@ impl Directory {
         }
     }
 
-    pub(super) fn find_home(&self, key: SessionKey) -> Option<Home> {
-        lock(&self.homes).find(key)
+    /// `None` for a loop that is not one of the server's.
+    pub(super) fn index_of(&self, handle: &Handle) -> Option<LoopIndex> {
+        self.loops.handles().iter().position(|other| other == handle).map(LoopIndex)
     }
 
-    /// The key's home. If it has none, it is given the loop that `choose` returns, unless the server is
-    /// at its limit of sessions.
+    pub(super) fn handle_of(&self, index: LoopIndex) -> &Handle {
+        &self.loops.handles()[index.0]
+    }
+
+    pub(super) fn owner_of(&self, key: SessionKey) -> Option<Arc<Mailbox>> {
+        lock(&self.owners).get(&key).cloned()
+    }
+
+    /// Gives a key to a new session on `home`, unless it has an owner by now. Returns `None` if the server
+    /// is at its limit of sessions.
     ///
-    /// A new home counts as a session. So the caller must open one, forward the datagram to the loop that
-    /// will, or else call [`remove_session`](Self::remove_session).
-    pub(super) fn find_or_assign_home(
-        &self,
-        key: SessionKey,
-        choose: impl FnOnce() -> Handle,
-    ) -> Option<Home> {
-        let mut homes = lock(&self.homes);
-        if let Some(home) = homes.find(key) {
-            return Some(home);
+    /// The new session counts from here on. So the caller must have it opened, or else call
+    /// [`remove_session`](Self::remove_session).
+    pub(super) fn add_session(&self, key: SessionKey, home: LoopIndex) -> Option<Owner> {
+        let mut owners = lock(&self.owners);
+        if let Some(owner) = owners.get(&key) {
+            return Some(Owner::Existing(Arc::clone(owner)));
         }
-        if homes.by_first_key.len() >= self.max_sessions {
+        if self.is_full() {
             return None;
         }
-        let handle = choose();
-        homes.by_first_key.insert(key, handle.clone());
-        self.session_count.store(homes.by_first_key.len(), Release);
-        Some(Home { handle, is_new: true })
+        let mailbox = Mailbox::new(PeerId::next(self.server), &self.office);
+        owners.insert(key, Arc::clone(&mailbox));
+        self.session_count.fetch_add(1, Release);
+        Some(Owner::New(mailbox, home))
     }
 
-    /// Frees the key that a session started with, unless it has been given another home since.
-    pub(super) fn remove_session(&self, key: SessionKey, home: &Handle) {
-        let mut homes = lock(&self.homes);
-        if homes.by_first_key.get(&key) == Some(home) {
-            homes.by_first_key.remove(&key);
-            self.session_count.store(homes.by_first_key.len(), Release);
+    pub(super) fn is_full(&self) -> bool {
+        self.session_count() >= self.max_sessions
+    }
+
+    /// Frees those of `keys` that are still the session's, and closes its mailbox.
+    pub(super) fn remove_session(
+        &self,
+        cx: &mut Context,
+        mailbox: &Arc<Mailbox>,
+        keys: impl IntoIterator<Item = SessionKey>,
+    ) {
+        for key in keys {
+            self.remove_key(key, mailbox);
+        }
+        self.session_count.fetch_sub(1, Release);
+        // This comes last, so that whoever finds the mailbox closed will not be given it again.
+        mailbox.close(cx);
+    }
+
+    /// Gives a session another key. Returns `false` if another session has it.
+    pub(super) fn add_key(&self, key: SessionKey, mailbox: &Arc<Mailbox>) -> bool {
+        lock(&self.owners).entry(key).or_insert_with(|| Arc::clone(mailbox)).id == mailbox.id
+    }
+
+    /// Gives a session another key, and tells any other session that had it.
+    pub(super) fn take_key(&self, key: SessionKey, mailbox: &Arc<Mailbox>) {
+        let former = lock(&self.owners).insert(key, Arc::clone(mailbox));
+        if let Some(former) = former
+            && former.id != mailbox.id
+        {
+            former.report_taken(key);
         }
     }
 
-    /// Reserves another key for a session on `home`. Returns `false` if the key is taken.
-    pub(super) fn add_key(&self, key: SessionKey, home: Handle) -> bool {
-        let mut homes = lock(&self.homes);
-        if homes.find(key).is_some() {
-            return false;
+    /// Frees a key, unless another session has taken it.
+    pub(super) fn remove_key(&self, key: SessionKey, mailbox: &Mailbox) {
+        let mut owners = lock(&self.owners);
+        if owners.get(&key).is_some_and(|owner| owner.id == mailbox.id) {
+            owners.remove(&key);
         }
-        homes.by_added_key.insert(key, home);
-        true
-    }
-
-    /// Undoes [`add_key`](Self::add_key).
-    pub(super) fn remove_key(&self, key: SessionKey) {
-        let home = lock(&self.homes).by_added_key.remove(&key);
-        debug_assert!(home.is_some(), "only the session that added a key removes it");
-    }
-
-    /// Reserves room for a datagram of `len` bytes on its way to another loop. Returns `false` if there
-    /// is none.
-    pub(super) fn begin_forward(&self, len: usize) -> bool {
-        let reserve = |before| {
-            let after = before + len + ITEM_OVERHEAD;
-            (after <= MAX_FORWARDED_BYTES).then_some(after)
-        };
-        self.forwarded_bytes.fetch_update(Relaxed, Relaxed, reserve).is_ok()
-    }
-
-    /// Undoes [`begin_forward`](Self::begin_forward).
-    pub(super) fn end_forward(&self, len: usize) {
-        let before = self.forwarded_bytes.fetch_sub(len + ITEM_OVERHEAD, Relaxed);
-        debug_assert!(before >= len + ITEM_OVERHEAD, "more room was freed than was reserved");
     }
 }

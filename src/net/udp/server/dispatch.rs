@@ -1,79 +1,212 @@
-//! Getting each datagram to its session: here, on another loop, or a new one.
-//!
-//! The system sends a peer's datagrams to one loop's socket, but may switch to another: when a loop
-//! closes, or the peer reaches another local address. So a loop that does not know a peer asks the
-//! directory, and forwards the datagram if the session is elsewhere.
+//! Getting each datagram to its session: here, through its mailbox, or a new one.
 
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::current_datagram::CurrentDatagram;
-use super::directory::Home;
+use super::directory::{Directory, Owner};
+use super::id::LoopIndex;
 use super::idle::set_idle_timeout;
 use super::key::SessionKey;
-use super::shard::{Entry, Shard, SocketRole};
+use super::mailbox::{Mail, Mailbox, Request};
+use super::peer_state::PeerState;
+use super::shard::{Entry, Shard, SocketRole, begin_close};
+use crate::Context;
+use crate::net::CloseReason;
 use crate::net::udp::datagram::Datagram;
-use crate::{Context, Handle};
 
+/// A datagram, and what the server has found out about it.
+#[derive(Clone, Copy)]
+pub(super) struct Incoming<'a> {
+    pub(super) datagram: Datagram<'a>,
+    pub(super) key: SessionKey,
+    /// The loop whose socket received it.
+    pub(super) received_by: LoopIndex,
+}
+
+// Finding the session.
 impl Shard {
-    /// Handles a datagram from this shard's own socket.
     #[inline]
-    pub(super) fn handle_datagram(&self, cx: &mut Context, datagram: Datagram<'_>) {
-        let key = match &self.endpoint.directory.rules.key_by {
-            Some(key_of) => key_of(datagram),
-            None => Some(datagram.route.peer.into()),
+    pub(super) fn dispatch(&self, cx: &mut Context, incoming: Incoming<'_>) {
+        if let Some(entry) = self.key_cache.get(incoming.key)
+            && entry.state.mailbox.is_clear()
+            && !entry.state.is_closing()
+        {
+            self.deliver(cx, &entry, incoming);
+            return;
+        }
+        // The owner may close before it has the datagram, which is then for a new session.
+        while self.dispatch_by_directory(cx, incoming).is_continue() {}
+    }
+
+    /// Breaks once the datagram has been delivered, forwarded or refused.
+    fn dispatch_by_directory(&self, cx: &mut Context, incoming: Incoming<'_>) -> ControlFlow<()> {
+        let mailbox = match self.owner_for(incoming) {
+            Some(Owner::Existing(mailbox)) => mailbox,
+            Some(Owner::New(mailbox, home)) => {
+                self.start_session(cx, mailbox, home, incoming);
+                return ControlFlow::Break(());
+            }
+            None => {
+                self.count_refused();
+                return ControlFlow::Break(());
+            }
         };
-        match key {
-            Some(key) => self.dispatch(cx, key, datagram, None),
-            None => self.count_refused(),
+        let Some(entry) = self.entries.get(mailbox.id).filter(|_| mailbox.is_clear()) else {
+            return self.forward(&mailbox, incoming);
+        };
+        if entry.state.is_closing() {
+            // A new session cannot have the key until the old one has gone.
+            self.finish_close(cx, &entry);
+            return ControlFlow::Continue(());
+        }
+        self.key_cache.insert(incoming.key, Rc::clone(&entry));
+        self.deliver(cx, &entry, incoming);
+        ControlFlow::Break(())
+    }
+
+    /// The session that has the datagram's key, or is to have it. `None` if there is to be no session,
+    /// because the user does not admit the datagram or the server is full.
+    fn owner_for(&self, Incoming { datagram, key, .. }: Incoming<'_>) -> Option<Owner> {
+        let directory = &self.endpoint.directory;
+        if let Some(mailbox) = directory.owner_of(key) {
+            return Some(Owner::Existing(mailbox));
+        }
+        if let Some(admit) = &directory.rules.admit
+            && !admit(&self.endpoint.socket, datagram)
+        {
+            return None;
+        }
+        if directory.is_full() {
+            return None;
+        }
+        directory.add_session(key, self.choose_home(datagram))
+    }
+
+    fn choose_home(&self, first: Datagram<'_>) -> LoopIndex {
+        let directory = &self.endpoint.directory;
+        if let Some(place) = &directory.rules.place_by
+            && let Some(handle) = place(first)
+            && let Some(home) = directory.index_of(&handle)
+        {
+            return home;
+        }
+        match self.role {
+            SocketRole::ReceivesAll => {
+                directory.index_of(directory.loops.pick()).unwrap_or(self.index)
+            }
+            SocketRole::ReceivesShare | SocketRole::SendsOnly => self.index,
         }
     }
 
-    /// `forwarded_by` is the loop that received the datagram, if that was another.
-    fn dispatch(
+    /// Puts a copy of the datagram in a mailbox, or refuses it if too many are waiting. Continues if the
+    /// mailbox has closed.
+    fn forward(&self, mailbox: &Arc<Mailbox>, incoming: Incoming<'_>) -> ControlFlow<()> {
+        let Some(parcel) = self.parcel(incoming.datagram, incoming.received_by) else {
+            self.count_refused();
+            return ControlFlow::Break(());
+        };
+        match mailbox.push(Mail::Datagram(incoming.key, parcel)) {
+            Ok(()) => ControlFlow::Break(()),
+            Err(_) => ControlFlow::Continue(()),
+        }
+    }
+}
+
+// Opening a session.
+impl Shard {
+    /// Has a new session opened on `home`, and its first datagram delivered.
+    fn start_session(
         &self,
         cx: &mut Context,
-        key: SessionKey,
-        datagram: Datagram<'_>,
-        forwarded_by: Option<Handle>,
+        mailbox: Arc<Mailbox>,
+        home: LoopIndex,
+        first: Incoming<'_>,
     ) {
-        if let Some(entry) = self.entry_for_any_key(key) {
-            if !entry.state.is_closing() {
-                self.deliver(cx, &entry, datagram, forwarded_by);
-                return;
+        let directory = &self.endpoint.directory;
+        if home == self.index {
+            match self.open(cx, &mailbox, first) {
+                // It has asked in `on_open` to move, so even this datagram is delivered on its new loop.
+                Some(entry) if entry.state.is_moving() => _ = self.forward(&mailbox, first),
+                Some(entry) => self.deliver(cx, &entry, first),
+                None => refuse_session(cx, directory, &mailbox, first.key),
             }
-            // The datagram is for a new session, which cannot have the key until the old one has gone.
-            self.finish_close(cx, &entry);
+            return;
         }
-        if let Some(entry) = self.open_or_forward(cx, key, datagram) {
-            self.deliver(cx, &entry, datagram, forwarded_by);
+
+        let Some(parcel) = self.parcel(first.datagram, first.received_by) else {
+            refuse_session(cx, directory, &mailbox, first.key);
+            return;
+        };
+        let Incoming { key, received_by, .. } = first;
+        let open = {
+            let directory = Arc::clone(directory);
+            let mailbox = Arc::clone(&mailbox);
+            move |cx: &mut Context| {
+                let first = Incoming { datagram: parcel.datagram(), key, received_by };
+                let opened = Shard::find(cx, directory.server)
+                    .and_then(|shard| Some((shard.open(cx, &mailbox, first)?, shard)));
+                match opened {
+                    Some((entry, _)) if entry.state.is_moving() => mailbox.put_first(key, parcel),
+                    Some((entry, shard)) => shard.deliver(cx, &entry, first),
+                    None => refuse_session(cx, &directory, &mailbox, key),
+                }
+            }
+        };
+        if directory.handle_of(home).post(open).is_err() {
+            refuse_session(cx, directory, &mailbox, key);
         }
     }
 
-    /// The session on this loop that started with `key`, or has added it.
-    #[inline]
-    fn entry_for_any_key(&self, key: SessionKey) -> Option<Rc<Entry>> {
-        self.entry(key).or_else(|| self.entry(self.endpoint.first_key_for(key)?))
+    /// Makes the session for a new mailbox, and calls its `on_open`. It does not deliver `first`.
+    pub(super) fn open(
+        &self,
+        cx: &mut Context,
+        mailbox: &Arc<Mailbox>,
+        first: Incoming<'_>,
+    ) -> Option<Rc<Entry>> {
+        let session = self.make_session(cx, mailbox.id)?;
+        let Incoming { datagram, key, received_by } = first;
+        let state = PeerState::new(Arc::clone(mailbox), key, datagram, received_by, cx.now());
+        let entry = self.insert(Entry::new(state, session));
+        mailbox.settle(cx, self.index);
+        set_idle_timeout(cx, &self.endpoint, &entry.state);
+        self.call(cx, &entry, None, |session, peer| session.on_open(peer));
+        Some(entry)
     }
+}
 
+/// Gives up on a session that could not be opened, and on its first datagram.
+fn refuse_session(
+    cx: &mut Context,
+    directory: &Directory,
+    mailbox: &Arc<Mailbox>,
+    key: SessionKey,
+) {
+    directory.remove_session(cx, mailbox, [key]);
+    directory.counters.refused.add(1);
+}
+
+// Delivering.
+impl Shard {
     /// Calls `on_datagram`.
     ///
     /// Anyone who knows a session's key can get this far. So a datagram from an unknown address leaves no
     /// trace, unless the session answers it or takes up that address.
     #[inline(always)]
-    fn deliver(
-        &self,
-        cx: &mut Context,
-        entry: &Entry,
-        datagram: Datagram<'_>,
-        mut forwarded_by: Option<Handle>,
-    ) {
+    fn deliver(&self, cx: &mut Context, entry: &Entry, incoming: Incoming<'_>) {
+        let Incoming { datagram, received_by, .. } = incoming;
         let state = &entry.state;
         let source = datagram.route.marked(state.standing_route.get().mark);
         let was_known = state.knows_address(source.peer);
         if was_known {
             state.follow_local_address(source);
-            state.note_heard(cx.now(), datagram, forwarded_by.take());
+            state.note_heard(cx.now(), datagram, received_by);
+        }
+        let is_forwarded = received_by != self.index;
+        if is_forwarded {
+            self.endpoint.directory.counters.forwarded.add(1);
         }
         let current = CurrentDatagram::new(source, datagram.ecn, datagram.arrived);
         // A new session may have closed itself in `on_open`.
@@ -83,98 +216,75 @@ impl Shard {
             });
         }
         if !was_known && (current.is_answered() || state.knows_address(source.peer)) {
-            state.note_heard(cx.now(), datagram, forwarded_by);
+            state.note_heard(cx.now(), datagram, received_by);
+        }
+        if is_forwarded && source.peer == state.address() {
+            self.ask_for_steering(state);
         }
     }
 
-    /// Handles a datagram that has no session on this loop. Returns a new session if its home is here.
-    /// Otherwise the datagram has been forwarded or refused.
-    fn open_or_forward(
-        &self,
-        cx: &mut Context,
-        key: SessionKey,
-        datagram: Datagram<'_>,
-    ) -> Option<Rc<Entry>> {
-        let directory = &self.endpoint.directory;
-        let here = cx.handle();
-        let Some(home) = self.home_for(key, datagram, &here) else {
-            self.count_refused();
-            return None;
-        };
-        if home.handle != here {
-            if !self.forward(here, &home.handle, key, datagram) {
-                if home.is_new {
-                    directory.remove_session(key, &home.handle);
-                }
-                self.count_refused();
-            }
-            return None;
+    fn ask_for_steering(&self, peer: &PeerState) {
+        if let Some(steering) = &self.endpoint.directory.steering
+            && !peer.is_closing()
+            && !peer.is_moving()
+        {
+            steering.note_forwarded(peer.id, &peer.claim, peer.address(), self.index);
         }
-        let Some(entry) = self.open(cx, key, datagram) else {
-            directory.remove_session(key, &here);
-            self.count_refused();
-            return None;
-        };
-        set_idle_timeout(cx, &self.endpoint, &entry.state);
-        Some(entry)
     }
 
-    /// The loop that has the key's session, or is to open it. `None` if there is to be no session,
-    /// because the user does not admit the datagram or the server is full.
-    fn home_for(&self, key: SessionKey, datagram: Datagram<'_>, here: &Handle) -> Option<Home> {
-        let directory = &self.endpoint.directory;
-        if let Some(admit) = &directory.rules.admit {
-            // `admit` sees only datagrams that would start a session, and must not run under the lock.
-            if let Some(home) = directory.find_home(key) {
-                return Some(home);
-            }
-            if !admit(&self.endpoint.socket, datagram) {
-                return None;
-            }
+    /// Handles the next mail of a session on this loop. Breaks if there is none to handle now.
+    pub(super) fn handle_next_mail(&self, cx: &mut Context, entry: &Entry) -> ControlFlow<()> {
+        let peer = &entry.state;
+        if peer.is_closing() {
+            return ControlFlow::Break(());
         }
-        directory.find_or_assign_home(key, || match self.role {
-            SocketRole::ReceivesAll => directory.loops.pick().clone(),
-            SocketRole::ReceivesShare | SocketRole::SendsOnly => here.clone(),
-        })
-    }
-
-    /// Posts a copy of the datagram to the shard on `home`. Returns `false` if that loop has closed, or
-    /// if too much is on its way between loops already.
-    fn forward(
-        &self,
-        here: Handle,
-        home: &Handle,
-        key: SessionKey,
-        datagram: Datagram<'_>,
-    ) -> bool {
-        let Datagram { data, route, ecn, arrived } = datagram;
-        let len = data.len();
-        if !self.endpoint.directory.begin_forward(len) {
-            return false;
-        }
-        let server = self.server;
-        let directory = Arc::clone(&self.endpoint.directory);
-        let data = data.to_vec();
-        let posted = home.post(move |cx| {
-            directory.end_forward(len);
-            match Shard::find(cx, server) {
-                Some(shard) => {
-                    let datagram = Datagram { data: &data, route, ecn, arrived };
-                    shard.dispatch(cx, key, datagram, Some(here));
-                }
-                None => {
-                    directory.counters.refused.add(1);
-                    directory.remove_session(key, &cx.handle());
+        let Some(mail) = peer.mailbox.take(self.index) else { return ControlFlow::Break(()) };
+        cx.contain(|cx| match mail {
+            Mail::Datagram(key, parcel) => {
+                let incoming =
+                    Incoming { datagram: parcel.datagram(), key, received_by: parcel.received_by };
+                if peer.keys.contains(key) {
+                    self.deliver(cx, entry, incoming);
+                } else {
+                    self.dispatch(cx, incoming);
                 }
             }
+            Mail::Request(Request::Send(data, _room)) => {
+                self.endpoint.socket.send_bytes(data, peer.standing_route.get());
+            }
+            Mail::Request(Request::Post(call, _room)) => call(cx),
+            Mail::Request(Request::Close) => begin_close(cx, peer, CloseReason::Closed),
+            Mail::KeyTaken(key) => self.give_up_key(cx, entry, key),
+            Mail::Internal(call) => call(cx),
         });
-        if posted.is_err() {
-            self.endpoint.directory.end_forward(len);
-        }
-        posted.is_ok()
+        ControlFlow::Continue(())
     }
+}
 
-    fn count_refused(&self) {
-        self.endpoint.directory.counters.refused.add(1);
+/// Empties a mailbox, one item a step, for as long as its session is on this loop or has closed.
+pub(super) fn collect_mail(cx: &mut Context, mailbox: Arc<Mailbox>) {
+    cx.run_in_steps(move |cx| {
+        if let Some((shard, entry)) = Shard::find_session(cx, mailbox.id) {
+            return shard.handle_next_mail(cx, &entry);
+        }
+        let Some(leftover) = mailbox.take_leftover() else { return ControlFlow::Break(()) };
+        cx.contain(|cx| handle_leftover(cx, &mailbox, leftover));
+        ControlFlow::Continue(())
+    });
+}
+
+/// A datagram that came too late for one session is for the next.
+fn handle_leftover(cx: &mut Context, mailbox: &Mailbox, mail: Mail) {
+    let counters = &mailbox.office.counters;
+    match mail {
+        Mail::Datagram(key, parcel) => match Shard::find(cx, mailbox.id.server) {
+            Some(shard) => {
+                let received_by = parcel.received_by;
+                shard.dispatch(cx, Incoming { datagram: parcel.datagram(), key, received_by });
+            }
+            None => counters.refused.add(1),
+        },
+        Mail::Request(Request::Send(..)) => counters.send_dropped.add(1),
+        Mail::Request(_) | Mail::KeyTaken(_) | Mail::Internal(_) => {}
     }
 }

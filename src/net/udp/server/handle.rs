@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::directory::Directory;
-use super::id::ServerId;
 use super::shutdown::shut_down_shard;
 use crate::net::sessions::Done;
 use crate::net::udp::stats::UdpStats;
@@ -15,7 +14,8 @@ use crate::{CallError, Context};
 ///
 /// Peers are told apart by their addresses, or by a [key](crate::net::UdpServerBuilder::key_by) in their
 /// datagrams. Each has its session on one of the server's loops, and all its datagrams are
-/// delivered there.
+/// delivered there. [`place_by`](crate::net::UdpServerBuilder::place_by) chooses that loop, and
+/// [`move_to`](crate::net::Peer::move_to) changes it.
 ///
 /// Any datagram from a stranger starts a session, and its source address may be forged. For a
 /// server that faces the internet, screen them with [`admit`](crate::net::UdpServerBuilder::admit).
@@ -26,7 +26,8 @@ use crate::{CallError, Context};
 ///
 /// # Platforms
 ///
-/// On Linux each loop receives on a socket of its own. Elsewhere one loop receives everything, and
+/// On Linux each loop receives on a socket of its own, and the kernel is told which peers belong to
+/// which. Elsewhere one loop receives everything, and
 /// forwards datagrams to the others.
 ///
 /// # Examples
@@ -59,7 +60,6 @@ use crate::{CallError, Context};
 /// ```
 #[derive(Clone)]
 pub struct UdpServer {
-    pub(super) id: ServerId,
     pub(super) address: SocketAddr,
     pub(super) directory: Arc<Directory>,
     /// Comes true when no loop can receive any more, and the sessions' work has finished.
@@ -94,7 +94,7 @@ impl UdpServer {
     /// they queued. To learn when that has finished, use [`wait`](Self::wait) or
     /// [`on_done`](Self::on_done).
     pub fn shutdown(&self) {
-        let id = self.id;
+        let id = self.directory.server;
         for handle in self.directory.loops.handles() {
             let all_received = self.all_received.clone();
             // A loop that refuses the post is shutting down, which stops its shard anyway.

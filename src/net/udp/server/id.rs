@@ -2,21 +2,20 @@
 
 use std::sync::atomic::AtomicU64;
 
-use super::key::SessionKey;
-
 /// Identifies a server, on all of its loops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ServerId(pub(super) u64);
 
-/// Identifies one session of a UDP server. It is never reused, even for the same peer.
+/// A loop's place among its server's loops, which is also its socket's among those that share the port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct LoopIndex(pub(super) usize);
+
+/// Identifies one UDP session. It is never reused, even for the same peer, and a move does not change it.
 ///
 /// Keep one to reach the session from other callbacks on its loop, through [`with`](Self::with).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId {
     pub(super) server: ServerId,
-    /// The key that the session started with.
-    pub(super) key: SessionKey,
-    /// Tells the session from earlier and later ones with the same key.
     pub(super) serial: u64,
 }
 
@@ -27,8 +26,8 @@ impl ServerId {
 }
 
 impl PeerId {
-    pub(super) fn next(server: ServerId, key: SessionKey) -> PeerId {
-        PeerId { server, key, serial: next_serial() }
+    pub(super) fn next(server: ServerId) -> PeerId {
+        PeerId { server, serial: next_serial() }
     }
 }
 

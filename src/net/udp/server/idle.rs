@@ -3,10 +3,13 @@
 //! A datagram does not move the session's timeout, but only notes the time. When the timeout fires, it
 //! sets itself again if the peer has been heard since.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::endpoint::Endpoint;
 use super::id::PeerId;
+use super::mailbox::Mail;
+use super::other_shards::after_input_of;
 use super::peer_state::PeerState;
 use super::shard::{Shard, begin_close};
 use crate::net::CloseReason;
@@ -21,14 +24,16 @@ pub(super) fn set_idle_timeout(cx: &mut Context, endpoint: &Endpoint, peer: &Pee
     let last_heard = peer.last_heard.get();
     let Some(due) = last_heard.checked_add(endpoint.directory.idle_timeout) else { return };
     let timeout = cx.set_timeout(due, TIMEOUT_PRECISION, move |cx| on_timeout(cx, id, last_heard));
-    peer.idle_timeout.set(Some(timeout));
+    if let Some(earlier) = peer.idle_timeout.replace(Some(timeout)) {
+        cx.cancel_timeout(earlier);
+    }
 }
 
 fn on_timeout(cx: &mut Context, id: PeerId, last_heard: Instant) {
     let Some((shard, entry)) = Shard::find_session(cx, id) else { return };
     if entry.state.last_heard.get() == last_heard {
         let then = move |cx: &mut Context| close_if_still_silent(cx, id, last_heard);
-        after_waiting_datagrams(cx, &shard.endpoint, &entry.state, then);
+        after_waiting_datagrams(cx, &shard, &entry.state, then);
     } else {
         set_idle_timeout(cx, &shard.endpoint, &entry.state);
     }
@@ -43,29 +48,28 @@ fn close_if_still_silent(cx: &mut Context, id: PeerId, last_heard: Instant) {
     }
 }
 
-/// Runs `f` once whatever the peer has sent so far has been delivered. After a stall, that may be
-/// behind thousands of other datagrams, and in another loop's socket.
+/// Runs `f` on the session's loop, once whatever the peer has sent so far has been delivered. After a stall,
+/// that may be behind thousands of other datagrams, and in another loop's socket.
 fn after_waiting_datagrams(
     cx: &mut Context,
-    endpoint: &Endpoint,
+    shard: &Shard,
     peer: &PeerState,
-    f: impl FnOnce(&mut Context) + 'static,
+    f: impl FnOnce(&mut Context) + Send + 'static,
 ) {
-    let forwarded_by = peer.forwarded_by.borrow().clone();
-    let Some(receiving_loop) = forwarded_by else {
-        endpoint.socket.after_known_input(cx, f);
-        return;
+    let mailbox = Arc::clone(&peer.mailbox);
+    let after_mail = move |cx: &mut Context| {
+        if mailbox.is_clear() {
+            f(cx);
+        } else {
+            // A session that has closed needs no timeout.
+            _ = mailbox.push(Mail::Internal(Box::new(f)));
+        }
     };
-    // Dropping the reply posts `f` to this loop, behind the datagrams that have been forwarded by then.
-    // So `f` runs even if the other loop, or its shard, has gone.
-    let reply = cx.on_reply::<()>(|cx, _| f(cx));
-    let server = peer.id.server;
-    _ = receiving_loop.post(move |cx| {
-        // A timeout runs only once its loop has caught up with its I/O, and so knows of the socket's input.
-        cx.set_timeout(cx.now(), Precision::Standard, move |cx| {
-            if let Some(shard) = Shard::find(cx, server) {
-                shard.endpoint.socket.after_known_input(cx, |_| drop(reply));
-            }
-        });
-    });
+    let received_by = peer.received_by.get();
+    if received_by == shard.index {
+        shard.endpoint.socket.after_known_input(cx, after_mail);
+        return;
+    }
+    // The peer may have been steered here since it was last heard, so this loop's socket counts too.
+    after_input_of(cx, shard, [received_by, shard.index], after_mail);
 }

@@ -1,6 +1,7 @@
 //! What a session can do with its peer.
 //!
-//! `Peer::close` is in `shard`, with the rest of closing.
+//! The methods that need more than the `Endpoint` are with their topics: in `shard`, `keys`, `moving`, `sender`
+//! and `timers`.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -21,7 +22,7 @@ use crate::net::udp::socket::UdpSocket;
 /// the loop.
 ///
 /// The loan lasts for one call. To reach the peer later, from a timer or another callback on the
-/// same loop, keep its [`id`](Self::id).
+/// same loop, keep its [`id`](Self::id). From any thread, use its [`sender`](Self::sender).
 ///
 /// # Where it sends
 ///
@@ -59,20 +60,7 @@ impl Peer<'_> {
 
     /// The key that the session started with.
     pub fn key(&self) -> SessionKey {
-        self.state.id.key
-    }
-
-    /// Routes datagrams with `key` to this session too. Use it for a new connection id, or for an
-    /// address that has been validated.
-    ///
-    /// Returns `false` if another session has that key, or if this one already has 16 added keys.
-    pub fn add_key(&mut self, key: SessionKey) -> bool {
-        self.endpoint.add_key(self.cx, self.state, key)
-    }
-
-    /// Undoes [`add_key`](Self::add_key). Returns `false` if this session had not added it.
-    pub fn remove_key(&mut self, key: SessionKey) -> bool {
-        self.endpoint.remove_key(self.state, key)
+        self.state.keys.first()
     }
 
     /// The [congestion mark](crate::net::Datagram::ecn) of the datagram that `on_datagram` is handling.

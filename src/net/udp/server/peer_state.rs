@@ -2,10 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::id::PeerId;
+use super::id::{LoopIndex, PeerId};
 use super::key::SessionKey;
+use super::key_set::KeySet;
+use super::mailbox::Mailbox;
+use super::steering::SessionClaim;
 use crate::Handle;
 use crate::event_loop::layer::TimeoutId;
 use crate::net::CloseReason;
@@ -14,6 +18,8 @@ use crate::net::udp::datagram::{Datagram, Ecn, Route};
 /// All that belongs to one session, apart from the user's value.
 pub(super) struct PeerState {
     pub(super) id: PeerId,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) keys: KeySet,
     /// Where the session sends, except when it replies from `on_datagram`.
     pub(super) standing_route: Cell<Route>,
     /// When the last datagram that counted as the peer's was delivered. The idle timeout runs from then.
@@ -22,25 +28,46 @@ pub(super) struct PeerState {
     pub(super) last_ecn: Cell<Ecn>,
     /// When that datagram arrived.
     pub(super) last_arrived: Cell<Instant>,
-    pub(super) added_keys: RefCell<Vec<SessionKey>>,
-    /// The loop that received the peer's last datagram, if that was not the session's own.
-    pub(super) forwarded_by: RefCell<Option<Handle>>,
+    /// The loop whose socket received that datagram.
+    pub(super) received_by: Cell<LoopIndex>,
+    pub(super) claim: SessionClaim,
+    pub(super) movement: RefCell<Movement>,
     pub(super) idle_timeout: Cell<Option<TimeoutId>>,
     /// Set from when the session is told to close until it gets `on_close`.
     pub(super) close_reason: RefCell<Option<CloseReason>>,
 }
 
+/// How far a session has got with leaving its loop.
+pub(super) enum Movement {
+    Staying,
+    /// It has asked to move to this loop, and `on_leave` is next.
+    Requested(Handle),
+    /// It has had `on_leave`, and what it has sent is leaving the socket. It may have asked for another move.
+    Leaving {
+        then: Option<Handle>,
+    },
+}
+
 impl PeerState {
     /// The state for a session that starts with the datagram `first`.
-    pub(super) fn new(id: PeerId, first: Datagram<'_>, now: Instant) -> PeerState {
+    pub(super) fn new(
+        mailbox: Arc<Mailbox>,
+        key: SessionKey,
+        first: Datagram<'_>,
+        received_by: LoopIndex,
+        now: Instant,
+    ) -> PeerState {
         PeerState {
-            id,
+            id: mailbox.id,
+            mailbox,
+            keys: KeySet::new(key),
             standing_route: Cell::new(first.route),
             last_heard: Cell::new(now),
             last_ecn: Cell::new(first.ecn),
             last_arrived: Cell::new(first.arrived),
-            added_keys: RefCell::default(),
-            forwarded_by: RefCell::new(None),
+            received_by: Cell::new(received_by),
+            claim: SessionClaim::default(),
+            movement: RefCell::new(Movement::Staying),
             idle_timeout: Cell::new(None),
             close_reason: RefCell::new(None),
         }
@@ -57,12 +84,14 @@ impl PeerState {
         self.close_reason.borrow().is_some()
     }
 
+    pub(super) fn is_moving(&self) -> bool {
+        !matches!(*self.movement.borrow(), Movement::Staying)
+    }
+
     /// Whether the session sends to `address`, or has it as a key.
     #[inline]
     pub(super) fn knows_address(&self, address: SocketAddr) -> bool {
-        self.address() == address
-            || self.id.key == address.into()
-            || self.added_keys.borrow().contains(&address.into())
+        self.address() == address || self.keys.contains(address.into())
     }
 
     /// Moves the standing route to the local address that `source` reached. A peer that is keyed by its
@@ -70,22 +99,20 @@ impl PeerState {
     #[inline]
     pub(super) fn follow_local_address(&self, source: Route) {
         let standing = self.standing_route.get();
-        if standing != source && standing.peer == source.peer && self.id.key == source.peer.into() {
+        if standing != source
+            && standing.peer == source.peer
+            && self.keys.first() == source.peer.into()
+        {
             self.standing_route.set(source);
         }
     }
 
     /// Counts `datagram` as the peer's own, which puts off the idle timeout.
     #[inline]
-    pub(super) fn note_heard(
-        &self,
-        now: Instant,
-        datagram: Datagram<'_>,
-        forwarded_by: Option<Handle>,
-    ) {
+    pub(super) fn note_heard(&self, now: Instant, datagram: Datagram<'_>, received_by: LoopIndex) {
         self.last_heard.set(now);
         self.last_ecn.set(datagram.ecn);
         self.last_arrived.set(datagram.arrived);
-        self.forwarded_by.replace(forwarded_by);
+        self.received_by.set(received_by);
     }
 }

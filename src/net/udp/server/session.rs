@@ -2,12 +2,13 @@
 
 use std::any::Any;
 
+use super::key::SessionKey;
 use super::peer::Peer;
 use crate::Context;
 use crate::net::CloseReason;
 
-/// The protocol and state for one peer of a [`UdpServer`](crate::net::UdpServer). Only
-/// [`on_datagram`](Self::on_datagram) is required.
+/// The protocol and state for one peer of a [`UdpServer`](crate::net::UdpServer), or for the server of a
+/// [`UdpClient`](crate::net::UdpClient). Only [`on_datagram`](Self::on_datagram) is required.
 ///
 /// A peer's first datagram makes the session, which gets [`on_open`](Self::on_open) and then that
 /// datagram. UDP has no close, so the session lasts until it calls [`Peer::close`], the peer is
@@ -15,8 +16,8 @@ use crate::net::CloseReason;
 /// It then gets [`on_close`](Self::on_close) and is dropped. If the peer sends again, a new session
 /// starts.
 ///
-/// A session stays on one loop, and its methods never run inside one another, so it needs no locks
-/// and need not be `Send`. A panic in a method ends this session only.
+/// A session's methods run on its loop, and never inside one another. So it needs no locks, and need not
+/// be `Send` unless it [moves](Peer::move_to). A panic in a method ends this session only.
 ///
 /// # Examples
 ///
@@ -49,7 +50,7 @@ use crate::net::CloseReason;
 /// ```
 #[allow(unused_variables)]
 pub trait UdpSession: Any {
-    /// The peer's first datagram has arrived, and is delivered next.
+    /// The peer's first datagram has arrived, and is delivered next. For a client, the socket is ready.
     fn on_open(&mut self, peer: &mut Peer<'_>) {}
 
     /// A datagram has arrived. What `peer` sends during this call goes to that datagram's source.
@@ -58,6 +59,17 @@ pub trait UdpSession: Any {
     /// A datagram of this size was not sent, because it is too large for the standing route's path. See
     /// [`dont_fragment`](crate::net::UdpSocketBuilder::dont_fragment).
     fn on_too_large(&mut self, peer: &mut Peer<'_>, size: usize) {}
+
+    /// Another session has [taken](Peer::take_key) one of this one's keys, and now gets its datagrams.
+    /// This session stays open, and keeps its standing route.
+    fn on_key_taken(&mut self, peer: &mut Peer<'_>, key: SessionKey) {}
+
+    /// The session is about to [move](Peer::move_to) to another loop. Its own timers go with it. Release
+    /// here anything else that it has on this loop, such as a clone of [the socket](Peer::socket).
+    fn on_leave(&mut self, peer: &mut Peer<'_>) {}
+
+    /// The session has moved to its new loop, or is back on the old one because the new one refused it.
+    fn on_arrive(&mut self, peer: &mut Peer<'_>) {}
 
     /// The server or its loop is shutting down, and `on_close` is next. What is sent here still goes.
     fn on_shutdown(&mut self, peer: &mut Peer<'_>) {}

@@ -10,22 +10,25 @@ use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
 use super::current_datagram::CurrentDatagram;
+use super::directory::Directory;
 use super::endpoint::Endpoint;
-use super::id::{PeerId, ServerId};
+use super::id::{LoopIndex, PeerId, ServerId};
 use super::key::SessionKey;
+use super::parcel::Parcel;
 use super::peer::Peer;
 use super::peer_state::PeerState;
 use super::session::UdpSession;
+use super::steering::{Claims, Gate};
 use crate::Context;
 use crate::event_loop::layer::LayerState;
 use crate::net::CloseReason;
-use crate::net::sessions::{Busy, Called, SessionCell, Shutdown, Table};
+use crate::net::sessions::{Busy, Called, SessionCell, Table};
 use crate::net::udp::datagram::Datagram;
 
 /// Which of the server's datagrams a shard's socket receives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SocketRole {
-    /// The system gives each loop's socket a share of the peers, whose sessions stay on that loop.
+    /// The system gives each loop's socket a share of the peers, whose sessions start on that loop.
     ReceivesShare,
     /// The system cannot share a port. This socket gets every peer, and spreads the sessions over the loops.
     ReceivesAll,
@@ -33,28 +36,36 @@ pub(super) enum SocketRole {
     SendsOnly,
 }
 
+type MakeSession = dyn FnMut(PeerId) -> Box<dyn UdpSession>;
+
 pub(super) struct Shard {
     pub(super) server: ServerId,
+    pub(super) index: LoopIndex,
     pub(super) endpoint: Endpoint,
     pub(super) role: SocketRole,
     /// The name of the sessions' type, for diagnostics.
     session_name: &'static str,
-    make_session: RefCell<Box<dyn FnMut() -> Box<dyn UdpSession>>>,
-    /// The sessions, by the keys that they started with.
-    entries: Table<SessionKey, Entry>,
-    /// Whether the shard is closing its sessions, and so opens no more.
-    is_stopping: Cell<bool>,
+    make_session: RefCell<Box<MakeSession>>,
+    pub(super) entries: Table<PeerId, Entry>,
+    /// What the directory has said about the keys of this loop's sessions, so that most datagrams need no
+    /// lock. It may be out of date for a session whose mailbox is not clear.
+    pub(super) key_cache: Table<SessionKey, Entry>,
+    pub(super) gate: Gate<(SessionKey, Parcel)>,
+    /// Only the first loop's are used.
+    pub(super) claims: RefCell<Claims>,
+    /// Whether the shard is closing its sessions, and so takes no more.
+    pub(super) is_stopping: Cell<bool>,
     /// Makes a shutdown wait before it closes sessions on any loop. It is held while this shard may still
-    /// forward a datagram to another, and the work that its sessions have started holds clones.
+    /// receive. Clones are held by the work that its sessions have started, and by whatever is between loops.
     pub(super) receiving: RefCell<Option<Busy>>,
     /// Keeps the server from being done. This is the last field, so that all else is dropped first.
-    busy: Busy,
+    pub(super) busy: Busy,
 }
 
 /// One session, and the server's state for it.
 pub(super) struct Entry {
     pub(super) state: PeerState,
-    session: SessionCell<dyn UdpSession>,
+    pub(super) session: SessionCell<dyn UdpSession>,
 }
 
 /// The shards of all the servers on one loop.
@@ -66,31 +77,28 @@ impl LayerState for Shards {
     fn new(_: &mut Context, _: &Weak<Self>) -> Self {
         Shards { by_server: RefCell::default() }
     }
-
-    fn on_shutdown(self: Rc<Self>, cx: &mut Context) {
-        let shards: Vec<_> = self.by_server.borrow().values().cloned().collect();
-        for shard in shards {
-            shard.begin_stop(cx).run_to_end(cx);
-        }
-    }
 }
 
 impl Shard {
     pub(super) fn new<S: UdpSession>(
-        server: ServerId,
+        index: LoopIndex,
         endpoint: Endpoint,
         role: SocketRole,
-        mut make_session: impl FnMut() -> S + 'static,
+        mut make_session: impl FnMut(PeerId) -> S + 'static,
         receiving: Busy,
         busy: Busy,
     ) -> Rc<Shard> {
         Rc::new(Shard {
-            server,
+            server: endpoint.directory.server,
+            index,
             endpoint,
             role,
             session_name: type_name::<S>(),
-            make_session: RefCell::new(Box::new(move || Box::new(make_session()))),
+            make_session: RefCell::new(Box::new(move |id| Box::new(make_session(id)))),
             entries: Table::default(),
+            key_cache: Table::default(),
+            gate: Gate::default(),
+            claims: RefCell::default(),
             is_stopping: Cell::new(false),
             receiving: RefCell::new(Some(receiving)),
             busy,
@@ -102,6 +110,15 @@ impl Shard {
         cx.layer::<Shards>().by_server.borrow_mut().insert(self.server, Rc::clone(self));
     }
 
+    pub(super) fn unregister(&self, cx: &mut Context) {
+        cx.layer::<Shards>().by_server.borrow_mut().remove(&self.server);
+    }
+
+    /// The shards of every server on this loop.
+    pub(super) fn all(cx: &mut Context) -> Vec<Rc<Shard>> {
+        cx.layer::<Shards>().by_server.borrow().values().cloned().collect()
+    }
+
     /// The server's shard on this loop, unless it has none or that has stopped.
     pub(super) fn find(cx: &Context, server: ServerId) -> Option<Rc<Shard>> {
         cx.existing_layer::<Shards>()?.by_server.borrow().get(&server).cloned()
@@ -111,37 +128,48 @@ impl Shard {
     #[inline]
     pub(super) fn find_session(cx: &Context, id: PeerId) -> Option<(Rc<Shard>, Rc<Entry>)> {
         let shard = Shard::find(cx, id.server)?;
-        let entry = shard.entry(id.key).filter(|entry| entry.state.id == id)?;
+        let entry = shard.entries.get(id)?;
         Some((shard, entry))
     }
 
-    /// The session that started with `first_key`.
-    #[inline]
-    pub(super) fn entry(&self, first_key: SessionKey) -> Option<Rc<Entry>> {
-        self.entries.get(first_key)
+    /// Copies a datagram that cannot be delivered now. Returns `None` if too many are waiting already.
+    pub(super) fn parcel(&self, datagram: Datagram<'_>, received_by: LoopIndex) -> Option<Parcel> {
+        let room = self.endpoint.directory.office.datagram_budget.reserve(datagram.data.len())?;
+        Some(Parcel::new(datagram, received_by, room, self.receiving.borrow().clone()))
     }
 
-    /// Makes a session for the peer that sent `first`, and calls its `on_open`. Returns `None` if the
-    /// shard is stopping, or if the user's `make_session` panics.
-    pub(super) fn open(
-        &self,
-        cx: &mut Context,
-        key: SessionKey,
-        first: Datagram<'_>,
-    ) -> Option<Rc<Entry>> {
-        debug_assert!(self.entry(key).is_none(), "a session would be replaced without `on_close`");
+    pub(super) fn count_refused(&self) {
+        self.endpoint.directory.counters.refused.add(1);
+    }
+
+    /// Returns `None` if the shard is stopping, or if the user's `make_session` panics.
+    pub(super) fn make_session(&self, cx: &mut Context, id: PeerId) -> Option<Box<dyn UdpSession>> {
         if self.is_stopping.get() {
             return None;
         }
-        let session = cx.contain(|_| self.make_session.borrow_mut()())?;
-        let entry = Rc::new(Entry {
-            state: PeerState::new(PeerId::next(self.server, key), first, cx.now()),
-            session: SessionCell::new(session),
-        });
-        self.entries.insert(key, Rc::clone(&entry));
+        cx.contain(|_| self.make_session.borrow_mut()(id))
+    }
+
+    /// Puts a session on this loop: a new one, or one that has moved here.
+    pub(super) fn insert(&self, entry: Entry) -> Rc<Entry> {
+        let entry = Rc::new(entry);
+        self.entries.insert(entry.state.id, Rc::clone(&entry));
         self.endpoint.index_address(&entry.state);
-        self.call(cx, &entry, None, |session, peer| session.on_open(peer));
-        Some(entry)
+        entry
+    }
+
+    /// Takes a session off this loop, with all that the loop keeps for it.
+    pub(super) fn remove(&self, cx: &mut Context, entry: &Entry) {
+        let peer = &entry.state;
+        let removed = self.entries.remove(peer.id);
+        debug_assert!(removed.is_some(), "a session was taken off its loop twice");
+        for key in peer.keys.all() {
+            self.key_cache.remove(key);
+        }
+        self.endpoint.unindex_address(peer);
+        if let Some(timeout) = peer.idle_timeout.take() {
+            cx.cancel_timeout(timeout);
+        }
     }
 
     /// Lends a session and its peer to `f`. `current` is the datagram that it is to handle, if any.
@@ -173,44 +201,33 @@ impl Shard {
 
     /// Takes a session off the loop, and calls its `on_close`. The session must not be running.
     pub(super) fn finish_close(&self, cx: &mut Context, entry: &Entry) {
-        let peer = &entry.state;
-        let removed = self.entries.remove(peer.id.key);
-        debug_assert!(removed.is_some_and(|it| it.state.id == peer.id), "a session closed twice");
-        self.endpoint.unindex_address(peer);
-        if let Some(timeout) = peer.idle_timeout.take() {
-            cx.cancel_timeout(timeout);
-        }
+        self.remove(cx, entry);
+        entry.end(cx, &self.endpoint.directory, self.session_name);
+    }
+}
+
+impl Entry {
+    pub(super) fn new(state: PeerState, session: Box<dyn UdpSession>) -> Entry {
+        Entry { state, session: SessionCell::new(session) }
+    }
+
+    /// Calls `on_close` for a session that is on no loop, and frees what it has of the server's.
+    pub(super) fn end(&self, cx: &mut Context, directory: &Directory, name: &'static str) {
+        let peer = &self.state;
+        peer.mailbox.refuse_requests();
         // Only a shard that is stopping closes a session which has no reason yet.
         let reason = peer.close_reason.take().unwrap_or(CloseReason::Shutdown);
-        self.endpoint.directory.counters.note_close(&reason);
-        let called = entry.session.call(
-            cx,
-            || self.session_name,
-            |session, cx| session.on_close(cx, reason),
-        );
+        directory.counters.note_close(&reason);
+        let called = self.session.call(cx, || name, |session, cx| session.on_close(cx, reason));
         debug_assert!(
             !matches!(called, Called::Running),
             "a running session missed its `on_close`"
         );
-        // Only now may another loop start a session with these keys.
-        self.endpoint.free_all_keys(cx, peer);
-    }
-
-    /// Stops the server's shard on this loop: it receives no more, and closes its sessions in steps.
-    pub(super) fn stop(cx: &mut Context, server: ServerId) {
-        if let Some(shard) = Shard::find(cx, server)
-            && !shard.is_stopping.get()
-        {
-            shard.begin_stop(cx).start(cx);
+        if let Some(steering) = &directory.steering {
+            steering.release(peer.id, &peer.claim);
         }
-    }
-
-    /// Stops receiving, and returns the rest of the work of stopping.
-    fn begin_stop(self: Rc<Self>, cx: &mut Context) -> CloseAll {
-        self.is_stopping.set(true);
-        self.receiving.take();
-        self.endpoint.socket.stop_receiving(cx);
-        CloseAll { shard: self }
+        // Only now may another loop start a session with these keys.
+        directory.remove_session(cx, &peer.mailbox, peer.keys.all());
     }
 }
 
@@ -234,41 +251,4 @@ pub(super) fn begin_close(cx: &mut Context, peer: &PeerState, reason: CloseReaso
             shard.finish_close(cx, &entry);
         }
     });
-}
-
-/// Closes every session of a shard that is stopping, and then takes the shard off its loop.
-struct CloseAll {
-    shard: Rc<Shard>,
-}
-
-impl Shutdown for CloseAll {
-    type Key = SessionKey;
-    type Entry = Entry;
-
-    fn table(&self) -> &Table<SessionKey, Entry> {
-        &self.shard.entries
-    }
-
-    /// Without this, what many sessions send from `on_shutdown` could overflow the send queue.
-    fn make_room(&self, cx: &mut Context) -> bool {
-        self.shard.endpoint.socket.flush_full_batch(cx)
-    }
-
-    fn visit(&self, cx: &mut Context, entry: Rc<Entry>) {
-        if !entry.state.is_closing() {
-            self.shard.call(cx, &entry, None, |session, peer| session.on_shutdown(peer));
-        }
-        self.shard.finish_close(cx, &entry);
-    }
-
-    fn end(&self, cx: &mut Context) {
-        debug_assert!(
-            self.shard.entries.is_empty(),
-            "a session would be dropped without `on_close`"
-        );
-        cx.layer::<Shards>().by_server.borrow_mut().remove(&self.shard.server);
-        let Endpoint { socket, directory, .. } = &self.shard.endpoint;
-        directory.save_overflow_count(socket.platform_socket());
-        socket.hold_until_flushed(cx, self.shard.busy.clone());
-    }
 }

@@ -1,8 +1,8 @@
 //! One loop's part in the orderly shutdown of a server.
 //!
 //! 1. Each shard delivers or forwards the datagrams that have arrived, and stops receiving.
-//! 2. It waits until every shard has done so, and the sessions' work has finished. The notice of that is
-//!    posted, so it comes behind every datagram that was forwarded here.
+//! 2. It waits until every shard has done so, and the sessions' work has finished. A datagram or a session
+//!    that is on its way between loops counts as such work.
 //! 3. It closes its sessions, and sends what they have queued.
 
 use std::rc::Rc;
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::id::ServerId;
 use super::shard::{Shard, SocketRole};
+use super::stop::{stop_receiving, stop_shard};
 use crate::Context;
 use crate::event_loop::layer::{Hold, Requester};
 use crate::net::sessions::Done;
@@ -31,12 +32,11 @@ pub(super) fn shut_down_shard(cx: &mut Context, server: ServerId, all_received: 
 
 fn wait_for_other_shards(cx: &mut Context, server: ServerId, all_received: &Done) {
     let Some(shard) = Shard::find(cx, server) else { return };
-    shard.endpoint.socket.stop_receiving(cx);
-    shard.receiving.take();
-    let time_limit = cx.timer().timeout_after(WORK_TIMEOUT, move |cx| Shard::stop(cx, server));
+    stop_receiving(cx, &shard);
+    let time_limit = cx.timer().timeout_after(WORK_TIMEOUT, move |cx| stop_shard(cx, server));
     all_received.then(cx, move |cx| {
         cx.cancel(time_limit);
-        Shard::stop(cx, server);
+        stop_shard(cx, server);
     });
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::directory::Directory;
 use super::endpoint::Endpoint;
-use super::id::ServerId;
+use super::id::{LoopIndex, PeerId, ServerId};
 use super::session::UdpSession;
 use super::shard::{Shard, SocketRole};
 use super::shutdown::requester_for;
+use super::stop::{stop_shard, stop_shards_with_loop};
 use super::too_large::report_too_large;
 use crate::Context;
 use crate::net::sessions::Busy;
@@ -16,7 +17,7 @@ use crate::net::udp::socket::{PreparedSocket, UdpSocket};
 
 /// The parts of a [`Shard`] that are made before it reaches its loop. Unlike a shard, this is `Send`.
 pub(super) struct PendingShard {
-    pub(super) server: ServerId,
+    pub(super) index: LoopIndex,
     pub(super) socket: PreparedSocket,
     pub(super) role: SocketRole,
     pub(super) directory: Arc<Directory>,
@@ -25,28 +26,34 @@ pub(super) struct PendingShard {
 }
 
 impl PendingShard {
-    /// Fails if the loop cannot watch the socket. The shard then stops.
-    pub(super) fn start<S: UdpSession>(
+    /// Puts the shard on this loop, where it can then be given sessions.
+    pub(super) fn register<S: UdpSession>(
         self,
         cx: &mut Context,
-        make_session: impl FnMut() -> S + 'static,
-    ) -> io::Result<()> {
-        let PendingShard { server, socket, role, directory, receiving, busy } = self;
-        let counters = Arc::clone(&directory.counters);
-        let socket = UdpSocket::attach(cx, socket, Arc::clone(&counters));
+        make_session: impl FnMut(PeerId) -> S + 'static,
+    ) {
+        let PendingShard { index, socket, role, directory, receiving, busy } = self;
+        let server = directory.server;
+        let socket = UdpSocket::attach(cx, socket, Arc::clone(&directory.counters));
         let endpoint = Endpoint::new(socket.clone(), directory, requester_for(server));
-        let shard = Shard::new(server, endpoint, role, make_session, receiving, busy);
-        shard.register(cx);
+        Shard::new(index, endpoint, role, make_session, receiving, busy).register(cx);
+        stop_shards_with_loop(cx);
         socket.on_too_large(cx, move |cx, _, refused| report_too_large(cx, server, refused));
-        if role == SocketRole::SendsOnly {
-            return Ok(());
-        }
-        let started =
-            socket.receive(cx, move |cx, _, datagram| shard.handle_datagram(cx, datagram));
-        if let Err(error) = &started {
-            counters.note_error(error);
-            Shard::stop(cx, server);
-        }
-        started
     }
+}
+
+/// Fails if the loop cannot watch its shard's socket. The shard then stops.
+pub(super) fn start_receiving(cx: &mut Context, server: ServerId) -> io::Result<()> {
+    let Some(shard) = Shard::find(cx, server) else { return Ok(()) };
+    if shard.role == SocketRole::SendsOnly {
+        return Ok(());
+    }
+    let socket = shard.endpoint.socket.clone();
+    let counters = Arc::clone(&shard.endpoint.directory.counters);
+    let started = socket.receive(cx, move |cx, _, datagram| shard.handle_datagram(cx, datagram));
+    if let Err(error) = &started {
+        counters.note_error(error);
+        stop_shard(cx, server);
+    }
+    started
 }

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow;
 
 use super::id::ServerId;
-use super::key::SessionKey;
 use super::shard::Shard;
 use crate::Context;
 use crate::net::udp::datagram::TooLarge;
@@ -14,21 +13,17 @@ pub(super) fn report_too_large(cx: &mut Context, server: ServerId, refused: TooL
     let Some(shard) = Shard::find(cx, server) else { return };
     let address = refused.route.peer;
     let size = refused.size;
-    // The session that is keyed by the address comes first, since the index leaves it out.
-    let mut key = SessionKey::from(address);
     let mut next_serial = 0;
     cx.run_in_steps(move |cx| {
-        if let Some(entry) = shard.entry(key)
-            && entry.state.address() == address
+        let Some(id) = shard.endpoint.next_at_address(address, next_serial) else {
+            return ControlFlow::Break(());
+        };
+        next_serial = id.serial + 1;
+        if let Some(entry) = shard.entries.get(id)
             && !entry.state.is_closing()
         {
             shard.call(cx, &entry, None, |session, peer| session.on_too_large(peer, size));
         }
-        let Some((serial, next_key)) = shard.endpoint.next_at_address(address, next_serial) else {
-            return ControlFlow::Break(());
-        };
-        key = next_key;
-        next_serial = serial + 1;
         ControlFlow::Continue(())
     });
 }

@@ -64,6 +64,7 @@ impl UdpSocket {
         let progress = self.send_once(cx);
         self.state.announce_queue_level();
         self.report_too_large(cx);
+        self.run_output_waiters(cx);
         if progress == Progress::More {
             return ControlFlow::Continue(());
         }
@@ -105,6 +106,27 @@ impl UdpSocket {
         if progress == Progress::Congested { self.handle_congestion(cx) } else { progress }
     }
 
+    /// Runs the callbacks whose datagrams have gone, one a step.
+    #[inline]
+    fn run_output_waiters(&self, cx: &mut Context) {
+        if self.state.output_waiters.borrow().is_empty() {
+            return;
+        }
+        let state = Rc::clone(&self.state);
+        cx.run_in_steps(move |cx| {
+            let mut waiters = state.output_waiters.borrow_mut();
+            let is_ready = waiters
+                .front_mut()
+                .is_some_and(|first| state.queue.borrow().has_passed(first.mark));
+            if is_ready && let Some(waiter) = waiters.pop_front() {
+                drop(waiters);
+                cx.contain(waiter.callback);
+                return ControlFlow::Continue(());
+            }
+            ControlFlow::Break(())
+        });
+    }
+
     fn report_too_large(&self, cx: &mut Context) {
         let Some(refused) = self.state.queue.borrow_mut().take_too_large() else { return };
         if let Some(f) = self.state.on_too_large.get() {
@@ -124,6 +146,7 @@ impl UdpSocket {
             self.state.is_blocked.set(false);
             self.state.give_up_on_stamps();
             self.state.announce_queue_level();
+            self.run_output_waiters(cx);
         }
         self.set_expiry_timer(cx);
         let has_finished = self.state.queue.borrow().is_empty() && !self.state.awaits_stamps();

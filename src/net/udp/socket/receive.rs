@@ -38,6 +38,16 @@ impl UdpSocket {
         self.flush(cx);
     }
 
+    /// Stops receiving for good, and drops the callbacks that wait for input.
+    pub(in crate::net::udp) fn finish_receiving(&self, cx: &mut Context) {
+        self.stop_receiving(cx);
+        self.state.receiver.drop_waiters(cx);
+    }
+
+    pub(in crate::net::udp) fn is_receiving(&self) -> bool {
+        self.state.is_receiving.get()
+    }
+
     /// Runs `f` once the datagrams that the loop has heard of have been delivered, which may be inline.
     /// If receiving stops first, `f` may never run.
     pub(in crate::net::udp) fn after_known_input(

@@ -134,6 +134,11 @@ impl Receiver {
         self.may_take_second_batch.set(false);
     }
 
+    pub(super) fn drop_waiters(&self, cx: &mut Context) {
+        let mut waiters = self.waiters.take();
+        cx.drop_in_steps(std::iter::from_fn(move || waiters.pop_front()));
+    }
+
     /// Runs `f` once all that was in the socket at its last readable event has been delivered. If that is
     /// so already, `f` runs inline.
     pub(super) fn after_known_input(

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::state::UdpSocket;
+use super::state::{OutputWaiter, UdpSocket};
 use crate::Context;
 use crate::net::sessions::Busy;
 use crate::net::udp::datagram::{Route, TooLarge};
@@ -49,6 +49,20 @@ impl UdpSocket {
         f: impl FnMut(&mut Context, &UdpSocket, TooLarge) + 'static,
     ) {
         self.state.on_too_large.set(cx, Rc::new(RefCell::new(f)));
+    }
+
+    /// Runs `f` once the datagrams that are ready to go now have been sent or dropped, which may be inline.
+    pub(in crate::net::udp) fn after_queued_output(
+        &self,
+        cx: &mut Context,
+        f: impl FnOnce(&mut Context) + 'static,
+    ) {
+        if self.state.queue.borrow().ready_len() == 0 {
+            f(cx);
+            return;
+        }
+        let waiter = OutputWaiter { mark: self.state.queue.borrow().mark(), callback: Box::new(f) };
+        self.state.output_waiters.borrow_mut().push_back(waiter);
     }
 
     /// Flushes the queue, and keeps `busy` until the socket has finished sending.

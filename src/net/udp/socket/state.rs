@@ -13,10 +13,11 @@ use bytes::{Bytes, BytesMut};
 use super::awaited_stamps::AwaitedStamps;
 use super::callback_slot::CallbackSlot;
 use super::prepared::PreparedSocket;
-use super::queue::{Progress, SendQueue, Stamping};
+use super::queue::{Progress, QueueMark, SendQueue, Stamping};
 use super::receiver::Receiver;
 use super::stamp_clock::StampClock;
 use super::warmer::Warmer;
+use crate::collections::Deque;
 use crate::event_loop::layer::DrainRegistration;
 use crate::event_loop::layer::drain_waiters::DrainWaiters;
 use crate::net::BorrowedSocket;
@@ -114,6 +115,7 @@ pub(super) struct SocketState {
     pub(super) server_busy: Cell<Option<Busy>>,
     /// Their levels are in bytes.
     pub(super) drain_waiters: DrainWaiters,
+    pub(super) output_waiters: RefCell<Deque<OutputWaiter>>,
     pub(super) on_too_large: CallbackSlot<OnTooLarge>,
     pub(super) warmer: Rc<Warmer>,
     /// Made by the first `send_at` that has to wait.
@@ -124,6 +126,12 @@ pub(super) struct SocketState {
     /// Made by the first `on_sent`.
     pub(super) stamps: OnceCell<Box<SendStamps>>,
     _drain_registration: DrainRegistration,
+}
+
+/// A callback that waits until the datagrams before `mark` have been sent.
+pub(super) struct OutputWaiter {
+    pub(super) mark: QueueMark,
+    pub(super) callback: Box<dyn FnOnce(&mut Context)>,
 }
 
 /// The timer for the next flush. Its callback holds a clone of the socket, which keeps that open.
@@ -187,7 +195,7 @@ impl UdpSocket {
         self.state.counters.snapshot(self.state.socket.drops())
     }
 
-    pub(in crate::net::udp) fn platform_socket(&self) -> &Socket {
+    pub(in crate::net::udp) fn platform_socket(&self) -> &Arc<Socket> {
         &self.state.socket
     }
 }
@@ -221,6 +229,7 @@ impl SocketState {
             retry: Cell::new(None),
             server_busy: Cell::new(None),
             drain_waiters: DrainWaiters::default(),
+            output_waiters: RefCell::default(),
             on_too_large: CallbackSlot::new(id),
             warmer: cx.layer(),
             schedule_timer: OnceCell::new(),

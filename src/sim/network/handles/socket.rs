@@ -18,6 +18,7 @@ use crate::sim::network::wire::as_seen_from;
 use crate::sys::datagram::errors::NO_DESTINATION;
 use crate::sys::datagram::{
     Arrival, Inbox, MAX_REPORTS, MESSAGE_BUFFER_SIZE, Membership, Message, Metadata, Report,
+    SteeringTable,
 };
 
 /// The counterpart of a descriptor. Dropping it closes the socket.
@@ -187,6 +188,10 @@ impl simulated::Socket for Socket {
     fn share_port(&self) -> io::Result<Box<dyn simulated::Socket>> {
         let id = self.kernel().share_port(self.id)?;
         Ok(Box::new(Socket { network: self.network.clone(), id }))
+    }
+
+    fn steer(&self, table: &SteeringTable) -> io::Result<()> {
+        self.kernel().steer(self.id, table)
     }
 
     fn traffic_class(&self) -> io::Result<u8> {

@@ -100,6 +100,12 @@ impl Ports {
             .filter(move |binding| binding.covers(address.ip()))
     }
 
+    /// The UDP sockets that divide the peers of `port` with the one that has `binding`, and that one.
+    pub(in crate::sim) fn sharing_with(&self, port: u16, binding: Binding) -> Vec<SocketId> {
+        let bindings = self.on_port(Protocol::Udp, port).iter();
+        bindings.filter(|it| it.first_member == binding.first_member).map(|it| it.socket).collect()
+    }
+
     fn on_port(&self, protocol: Protocol, port: u16) -> &[Binding] {
         self.bindings.get(&(protocol, port)).map_or(&[], Vec::as_slice)
     }

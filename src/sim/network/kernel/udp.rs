@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 #[cfg(feature = "task")]
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::socket_state::{SocketKind, SocketState};
@@ -13,6 +14,7 @@ use crate::sim::network::trace::PacketEvent;
 use crate::sim::network::udp::{DatagramSocket, Endpoints, Received, Sender};
 use crate::sim::network::wire::{Body, Packet, as_seen_from, ip_header};
 use crate::sys::datagram::errors::TOO_LARGE;
+use crate::sys::datagram::{Fingerprint, SteeringTable};
 
 /// The most that the length field of an IP header can say.
 const MAX_IP_LENGTH: usize = 65_535;
@@ -36,6 +38,16 @@ impl Kernel {
         self.bind(host, local, SocketKind::Datagram(DatagramSocket::default()), |binding| {
             binding.first_member = first.first_member;
         })
+    }
+
+    /// Replaces the steering table of the sockets that share the port of `id`.
+    pub(in crate::sim) fn steer(&mut self, id: SocketId, table: &SteeringTable) -> io::Result<()> {
+        let Sender { host, binding, port } = self.datagram_sender(id)?;
+        let table = Arc::new(table.clone());
+        for member in host.ports.sharing_with(port, binding) {
+            self.datagram_socket(member)?.steering = Some(Arc::clone(&table));
+        }
+        Ok(())
     }
 
     /// Sets a socket's peer. A socket that was bound to a wildcard is left with one address.
@@ -171,7 +183,14 @@ impl Kernel {
         let mut recipients = self.datagram_recipients(host, packet);
         let best = recipients.iter().copied().max_by_key(Binding::precedence)?;
         recipients.retain(|binding| binding.first_member == best.first_member);
-        // Sockets that share a port divide the peers by their ports, which the seed has picked.
+        if let SocketKind::Datagram(member) = &self.sockets[&best.socket].kind
+            && let Some(table) = &member.steering
+            && let Some(&index) = table.get(&Fingerprint::of(packet.from))
+            && let Some(steered) = recipients.get(index)
+        {
+            return Some(steered.socket);
+        }
+        // Sockets that share a port divide the other peers by their ports, which the seed has picked.
         Some(recipients[usize::from(packet.from.port()) % recipients.len()].socket)
     }
 

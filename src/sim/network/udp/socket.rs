@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::receive_buffer::ReceiveBuffer;
 use super::send_buffer::SendBuffer;
 use crate::sim::network::options::Options;
 use crate::sys::Readiness;
-use crate::sys::datagram::Membership;
+use crate::sys::datagram::{Membership, SteeringTable};
 
 #[derive(Default)]
 pub(in crate::sim) struct DatagramSocket {
@@ -19,6 +20,8 @@ pub(in crate::sim) struct DatagramSocket {
     pub(in crate::sim) traffic_class: u8,
     pub(in crate::sim) receive_buffer: ReceiveBuffer,
     pub(in crate::sim) send_buffer: SendBuffer,
+    /// All the sockets that share a port have the same table.
+    pub(in crate::sim) steering: Option<Arc<SteeringTable>>,
     groups: BTreeSet<JoinedGroup>,
 }
 

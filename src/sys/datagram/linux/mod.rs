@@ -6,6 +6,7 @@ mod port_sharing;
 mod receive;
 mod send;
 mod send_stamps;
+mod steering;
 
 pub(crate) use loopback::Loopback;
 pub(crate) use offload::refuses_segments;
@@ -17,3 +18,4 @@ pub(crate) use send::send;
 pub(crate) use send_stamps::{
     pause_send_stamps, resume_send_stamps, start_send_stamps, take_reports,
 };
+pub(crate) use steering::steer;

@@ -18,7 +18,7 @@ use socket2::Socket;
 pub(super) use unsupported::start_merging;
 pub(crate) use unsupported::{
     Loopback, drops, pause_send_stamps, refuses_segments, resume_send_stamps, share_port,
-    start_send_stamps, take_reports,
+    start_send_stamps, steer, take_reports,
 };
 
 use super::arrival::MAX_ARRIVALS;

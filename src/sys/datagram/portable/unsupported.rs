@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use socket2::Socket;
 
-use crate::sys::datagram::{Message, Numbering, Report, Segmenting};
+use crate::sys::datagram::{Message, Numbering, Report, Segmenting, SteeringTable};
 
 pub(in crate::sys) fn start_merging(_: &Socket) -> Segmenting {
     Segmenting::Unavailable
@@ -22,6 +22,10 @@ pub(crate) fn drops(_: &Socket) -> Option<u64> {
 /// Elsewhere than on Linux, `SO_REUSEPORT` gives one socket all the traffic.
 pub(crate) fn share_port(first: Socket, _: usize) -> io::Result<Vec<Socket>> {
     Ok(vec![first])
+}
+
+pub(crate) fn steer(_: &Socket, _: &SteeringTable) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
 }
 
 pub(crate) fn start_send_stamps(_: &Socket) -> io::Result<Numbering> {

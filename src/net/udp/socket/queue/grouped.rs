@@ -28,10 +28,16 @@ pub(super) struct GroupedQueue {
     tail: u32,
     /// The number of datagrams.
     len: usize,
+    /// How many groups there have ever been.
+    groups_added: u64,
     /// For each hash of a peer, the group that was last added. This is only a hint: that group may have
     /// gone since, or be another route's. A new datagram then starts a group at the end.
     latest_by_hash: Vec<u32>,
 }
+
+/// A place in a queue.
+#[derive(Clone, Copy)]
+pub(in crate::net::udp::socket) struct QueueMark(u64);
 
 /// One or more datagrams with the same route.
 pub(super) struct Group {
@@ -74,6 +80,7 @@ impl GroupedQueue {
         let group =
             Group { route, first: payload, rest: VecDeque::new(), next: None, ever_added: 1 };
         let index = self.groups.insert(group);
+        self.groups_added += 1;
         match self.head {
             Some(_) => self.groups[self.tail].next = Some(index),
             None => self.head = Some(index),
@@ -93,6 +100,17 @@ impl GroupedQueue {
         // If it has gone, a group for another slot may have been given its index.
         let group_peer = group.route.peer;
         self.slot_of(group_peer) == slot
+    }
+
+    /// Marks the end of the queue as it is now.
+    pub(super) fn mark(&self) -> QueueMark {
+        QueueMark(self.groups_added)
+    }
+
+    /// Whether every datagram that was queued when `mark` was made has left.
+    pub(super) fn has_passed(&self, mark: QueueMark) -> bool {
+        // Groups leave in order, though datagrams do not.
+        self.groups_added - self.groups.len() as u64 >= mark.0
     }
 
     /// The route of the datagram at the front.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use self::grouped::GroupedQueue;
+pub(super) use self::grouped::QueueMark;
 use self::packer::Packer;
 use self::schedule::Schedule;
 use super::awaited_stamps::AwaitedStamps;
@@ -131,6 +132,16 @@ impl SendQueue {
     #[inline]
     pub(super) fn has_room_for(&self, len: usize) -> bool {
         self.cost.saturating_add(len).saturating_add(ITEM_OVERHEAD) <= self.max_cost
+    }
+
+    /// Marks the end of the datagrams that are ready to go.
+    pub(super) fn mark(&self) -> QueueMark {
+        self.ready.ordinary.mark()
+    }
+
+    /// Whether all that was ready when `mark` was made has been sent or dropped.
+    pub(super) fn has_passed(&self, mark: QueueMark) -> bool {
+        self.ready.urgent.is_empty() && self.ready.ordinary.has_passed(mark)
     }
 
     /// Adds a datagram that is ready to go. The caller enforces the limit.

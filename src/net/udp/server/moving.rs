@@ -1,0 +1,179 @@
+//! Moving a session to another of its server's loops.
+//!
+//! From the request until the arrival, the session's mailbox keeps its datagrams. Before it leaves, the session
+//! waits for its own datagrams to leave the old loop's socket, so that those from the new one come after them.
+
+use std::any::{Any, type_name};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::directory::Directory;
+use super::id::PeerId;
+use super::idle::set_idle_timeout;
+use super::peer::Peer;
+use super::peer_state::{Movement, PeerState};
+use super::session::UdpSession;
+use super::shard::{Entry, Shard};
+use crate::net::sessions::Busy;
+use crate::{Context, Handle};
+
+/// A session that is on no loop. Unlike an [`Entry`], it is `Send`.
+struct Detached<S> {
+    state: PeerState,
+    session: Box<S>,
+    directory: Arc<Directory>,
+    /// A shutdown waits for the session to arrive.
+    _receiving: Busy,
+}
+
+impl Peer<'_> {
+    /// Moves the session to another of its server's loops, with its id, keys, timers, idle timeout and
+    /// senders. No datagram is lost, doubled or reordered in either direction, and the next one is delivered
+    /// there. That is the first one, if this is called from `on_open`.
+    ///
+    /// `S` is the session's type, which must be `Send`: in a session, write `move_to::<Self>`. The session
+    /// hears of it in [`on_leave`](UdpSession::on_leave) and [`on_arrive`](UdpSession::on_arrive), even if
+    /// `to` is this loop. It stays if `to` is not one of the server's loops, has shut down or is at its task
+    /// limit, or if the server is shutting down.
+    ///
+    /// Datagrams that wait for [their times](crate::net::UdpSocket::send_at) still leave from the old loop.
+    ///
+    /// ```
+    /// use punctual::Handle;
+    /// use punctual::net::{Peer, UdpSession};
+    ///
+    /// struct Player {
+    ///     rooms: Vec<Handle>,
+    /// }
+    ///
+    /// impl UdpSession for Player {
+    ///     fn on_datagram(&mut self, peer: &mut Peer<'_>, data: &[u8]) {
+    ///         if let [b'J', room] = *data
+    ///             && let Some(room) = self.rooms.get(usize::from(room))
+    ///         {
+    ///             peer.move_to::<Self>(room);
+    ///         }
+    ///     }
+    ///
+    ///     fn on_arrive(&mut self, peer: &mut Peer<'_>) {
+    ///         peer.send(b"welcome");
+    ///     }
+    /// }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If the session is not an `S`, that counts as its panic, at the time of the move.
+    pub fn move_to<S: UdpSession + Send>(&mut self, to: &Handle) {
+        let is_stopping =
+            Shard::find(self.cx, self.state.id.server).is_none_or(|shard| shard.is_stopping.get());
+        if !is_stopping {
+            request::<S>(self.cx, self.state, to.clone());
+        }
+    }
+}
+
+/// Moves the session when the current batch of callbacks ends. Of several requests, the latest stands.
+fn request<S: UdpSession + Send>(cx: &mut Context, peer: &PeerState, to: Handle) {
+    match &mut *peer.movement.borrow_mut() {
+        Movement::Requested(earlier) => *earlier = to,
+        Movement::Leaving { then } => *then = Some(to),
+        staying @ Movement::Staying => {
+            *staying = Movement::Requested(to);
+            peer.mailbox.suspend();
+            let id = peer.id;
+            cx.defer(move |cx| leave::<S>(cx, id));
+        }
+    }
+}
+
+/// Calls `on_leave`, and has the session depart once its output has.
+fn leave<S: UdpSession + Send>(cx: &mut Context, id: PeerId) {
+    let Some((shard, entry)) = find_mover(cx, id) else { return };
+    let leaving = Movement::Leaving { then: None };
+    let Movement::Requested(to) = entry.state.movement.replace(leaving) else {
+        unreachable!("only a request has `leave` called, and only once");
+    };
+    shard.call(cx, &entry, None, |session, peer| {
+        assert!((&*session as &dyn Any).is::<S>(), "`move_to` was given another session's type");
+        session.on_leave(peer);
+    });
+    drop(entry);
+    shard.endpoint.socket.after_queued_output(cx, move |cx| depart::<S>(cx, id, &to));
+}
+
+/// Takes a session off this loop, and puts it on `to`, or back here if it cannot go there.
+fn depart<S: UdpSession + Send>(cx: &mut Context, id: PeerId, to: &Handle) {
+    let Some((shard, entry)) = find_mover(cx, id) else { return };
+    let directory = Arc::clone(&shard.endpoint.directory);
+    let is_elsewhere = directory.index_of(to).is_some_and(|index| index != shard.index);
+    let receiving = shard.receiving.borrow().clone();
+    let Some(receiving) = receiving.filter(|_| is_elsewhere) else {
+        greet::<S>(cx, &shard, &entry);
+        return;
+    };
+
+    shard.remove(cx, &entry);
+    let Entry { state, session } =
+        Rc::into_inner(entry).expect("a session that is not running is held only by its shard");
+    let session = (session.into_inner() as Box<dyn Any>)
+        .downcast::<S>()
+        .expect("a session of another type has panicked in `leave`");
+    let detached = Detached { state, session, directory, _receiving: receiving };
+    if let Err(refused) = to.try_post(move |cx: &mut Context| arrive(cx, detached)) {
+        let arrive = refused.into_inner();
+        arrive(cx);
+    }
+}
+
+/// The session, unless it has closed or its move has been called off.
+fn find_mover(cx: &Context, id: PeerId) -> Option<(Rc<Shard>, Rc<Entry>)> {
+    Shard::find_session(cx, id)
+        .filter(|(_, entry)| entry.state.is_moving() && !entry.state.is_closing())
+}
+
+fn arrive<S: UdpSession + Send>(cx: &mut Context, detached: Detached<S>) {
+    let Detached { state, session, directory, _receiving } = detached;
+    let entry = Entry::new(state, session);
+    let Some(shard) = Shard::find(cx, directory.server).filter(|shard| !shard.is_stopping.get())
+    else {
+        // The server has stopped here, so the session has no socket for its last words.
+        entry.end(cx, &directory, type_name::<S>());
+        return;
+    };
+    let entry = shard.insert(entry);
+    let peer = &entry.state;
+    set_idle_timeout(cx, &shard.endpoint, peer);
+    if let Some(steering) = &directory.steering
+        && (peer.claim.is_made() || peer.received_by.get() != shard.index)
+    {
+        steering.claim(peer.id, &peer.claim, peer.address(), shard.index);
+    }
+    greet::<S>(cx, &shard, &entry);
+}
+
+/// Ends a move, and begins the next if the session asked for one while it was leaving.
+fn greet<S: UdpSession + Send>(cx: &mut Context, shard: &Shard, entry: &Entry) {
+    if let Movement::Leaving { then: Some(next) } = shard.end_move(cx, entry) {
+        request::<S>(cx, &entry.state, next);
+    }
+    shard.call(cx, entry, None, |session, peer| session.on_arrive(peer));
+}
+
+impl Shard {
+    /// Keeps a session on this loop, which is stopping.
+    pub(super) fn call_off_move(&self, cx: &mut Context, entry: &Entry) {
+        if !entry.state.is_moving() || entry.state.is_closing() {
+            return;
+        }
+        if let Movement::Leaving { .. } = self.end_move(cx, entry) {
+            self.call(cx, entry, None, |session, peer| session.on_arrive(peer));
+        }
+    }
+
+    /// Takes up what waited while the session was moving. Returns how far the move had got.
+    fn end_move(&self, cx: &mut Context, entry: &Entry) -> Movement {
+        entry.state.mailbox.settle(cx, self.index);
+        entry.state.movement.replace(Movement::Staying)
+    }
+}
