@@ -22,6 +22,8 @@ const LEAST_WRITES_A_SECOND: u64 = 50;
 /// A limited write may be late by this part of the time between two.
 const RATE_SLACK_PARTS: u32 = 8;
 
+const ACKNOWLEDGEMENT_CHECK: Duration = Duration::from_millis(20);
+
 /// When a connection needs its loop, to write what it has held back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::net::tcp) struct OutputTime {
@@ -30,19 +32,9 @@ pub(in crate::net::tcp) struct OutputTime {
     pub(in crate::net::tcp) slack: Duration,
 }
 
-/// Whether the merge delay, if there is one, applies to what is sent now.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(in crate::net::tcp) enum Merging {
-    #[default]
-    Active,
-    #[cfg(feature = "broadcast")]
-    Suspended,
-}
-
 #[derive(Default)]
 pub(super) struct Shaping {
     merge: Option<Merge>,
-    merging: Merging,
     throttle: Option<Throttle>,
 }
 
@@ -136,30 +128,13 @@ impl Machine {
         let bucket = throttle.take().map_or(Bucket::new(rate, 0, now), |old| old.bucket);
         *throttle = (rate != Rate::UNLIMITED).then(|| Throttle::new(bucket, rate, now));
     }
-
-    /// This one needs no poll.
-    #[cfg(feature = "broadcast")]
-    pub(in crate::net::tcp) fn set_merging(&mut self, merging: Merging) {
-        self.shaping_mut().merging = merging;
-    }
-
-    /// When a send that is made now would be written. `None` if there is no merge delay.
-    #[cfg(feature = "broadcast")]
-    pub(in crate::net::tcp) fn next_merge_time(
-        &self,
-        now: impl FnOnce() -> Instant,
-    ) -> Option<OutputTime> {
-        let merge = self.shaping()?.merge.as_ref()?;
-        Some(OutputTime { at: merge.next_after(now()), slack: merge.slack })
-    }
 }
 
 // The merge delay.
 impl Machine {
     #[inline]
     pub(super) fn has_merge_delay(&self) -> bool {
-        self.shaping()
-            .is_some_and(|shaping| shaping.merge.is_some() && shaping.merging == Merging::Active)
+        self.shaping().is_some_and(|shaping| shaping.merge.is_some())
     }
 
     /// Whether the gathered bytes are waiting for their merge time.
@@ -239,12 +214,18 @@ pub(super) enum OutputWait {
     Time(OutputTime),
     /// The rate is zero.
     NewRate,
+    /// It has been written. No event says when the peer has it, so the socket is asked again at this time.
+    Acknowledgement(OutputTime),
 }
 
 impl Machine {
     /// Works out what the output is waiting for, as the connection settles.
     #[inline]
     pub(super) fn plan_output(&mut self, io: &impl Io) -> OutputWait {
+        if self.is_ready_to_abort() {
+            let at = io.now() + ACKNOWLEDGEMENT_CHECK;
+            return OutputWait::Acknowledgement(OutputTime { at, slack: ACKNOWLEDGEMENT_CHECK });
+        }
         let is_ready = self.has_output_ready();
         let unshaped = if is_ready { OutputWait::Room } else { OutputWait::Nothing };
         if !self.is_shaped {
@@ -266,7 +247,7 @@ impl Machine {
     pub(super) fn output_time(&self, wait: OutputWait) -> Option<OutputTime> {
         match (wait, self.merge_time()) {
             (OutputWait::Time(limited), Some(merged)) if merged.at < limited.at => Some(merged),
-            (OutputWait::Time(limited), _) => Some(limited),
+            (OutputWait::Time(time) | OutputWait::Acknowledgement(time), _) => Some(time),
             (_, merged) => merged,
         }
     }
