@@ -12,7 +12,7 @@ use crate::event_loop::layer::{
     DrainRegistration, Drainable, LayerState, PendingOutput, TimeoutId,
 };
 use crate::net::is_transient;
-use crate::net::sessions::{Shutdown, Table};
+use crate::net::sessions::{Pass, Table};
 use crate::platform::{self, Socket, SystemSocket};
 use crate::{Context, Event, Interest, Precision, WatchId};
 
@@ -104,7 +104,7 @@ impl LayerState for Lingering {
     }
 }
 
-impl Shutdown for Rc<Lingering> {
+impl Pass for Rc<Lingering> {
     type Key = u64;
     type Entry = Weak<dyn HasDeadline>;
 

@@ -65,9 +65,9 @@ pub use tcp::{
     TcpServer, TcpServerBuilder, TcpStats, TimeoutKind,
 };
 pub use udp::{
-    Datagram, Ecn, Peer, PeerId, PeerSender, Route, Sent, SessionKey, TooLarge, UdpClient,
-    UdpClientBuilder, UdpServer, UdpServerBuilder, UdpSession, UdpSocket, UdpSocketBuilder,
-    UdpStats,
+    Datagram, Ecn, Peer, PeerId, PeerSender, PeerTimer, PeerTimerBuilder, Route, Sent, SessionKey,
+    TooLarge, UdpClient, UdpClientBuilder, UdpServer, UdpServerBuilder, UdpSession, UdpSocket,
+    UdpSocketBuilder, UdpStats,
 };
 
 /// Whether a call that failed with this error should simply be made again later.

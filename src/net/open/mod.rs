@@ -8,7 +8,6 @@ mod socket_file;
 
 pub(crate) use accept::AcceptFailures;
 pub(super) use bind::BACKLOG;
-#[cfg(feature = "task")]
 pub(crate) use bind::try_each;
 pub(crate) use bind::{bind_any, listener};
 pub(crate) use buffers::set_buffer_sizes;

@@ -3,7 +3,7 @@
 mod cell;
 mod done;
 mod make;
-mod shutdown;
+mod pass;
 mod table;
 mod timer_set;
 mod visits;
@@ -11,7 +11,7 @@ mod visits;
 pub(super) use cell::{Called, SessionCell};
 pub(super) use done::{Busy, Done};
 pub use make::{LocalSessionFactory, SessionFactory};
-pub(super) use shutdown::Shutdown;
+pub(super) use pass::Pass;
 pub(super) use table::Table;
 pub(super) use timer_set::{NextTimer, TimerOptions, TimerPlan, TimerSet};
 pub(super) use visits::VisitCursor;

@@ -11,8 +11,8 @@ mod stats;
 
 pub use datagram::{Datagram, Ecn, Route, Sent, TooLarge};
 pub use server::{
-    Peer, PeerId, PeerSender, SessionKey, UdpClient, UdpClientBuilder, UdpServer, UdpServerBuilder,
-    UdpSession,
+    Peer, PeerId, PeerSender, PeerTimer, PeerTimerBuilder, SessionKey, UdpClient, UdpClientBuilder,
+    UdpServer, UdpServerBuilder, UdpSession,
 };
 pub use socket::{UdpSocket, UdpSocketBuilder};
 pub use stats::UdpStats;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::directory::{Directory, SessionRules};
 use super::dispatch::collect_mail;
 use super::handle::UdpServer;
-use super::id::{LoopIndex, ServerId};
+use super::id::{LoopIndex, PeerId, ServerId};
 use super::key::SessionKey;
 use super::mailbox::PostOffice;
 use super::overflows::OverflowCount;
@@ -17,7 +17,7 @@ use super::shard::SocketRole;
 use super::start::{PendingShard, start_receiving};
 use super::steering::Requests;
 use super::steering_rounds::handle_request;
-use crate::net::sessions::Done;
+use crate::net::sessions::{Done, LocalSessionFactory, SessionFactory};
 use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::{
     PreparedSocket, SharedPort, UdpSocket, UdpSocketBuilder, too_late_to_reuse_address,
@@ -148,15 +148,15 @@ impl UdpServerBuilder {
     }
 
     /// Starts serving on a `&Pool`, a [`LoopGroup`] or one loop's `Handle`, and returns at once.
-    /// `make_session` is called on the new peer's loop.
+    /// `make_session` is called on the new peer's loop. It may take the session's [`PeerId`].
     ///
     /// # Errors
     ///
     /// Fails if a socket cannot be set up, or if every loop has shut down.
-    pub fn serve<S: UdpSession>(
+    pub fn serve<S: UdpSession, Args>(
         self,
         loops: impl Into<LoopGroup>,
-        make_session: impl Fn() -> S + Send + Sync + 'static,
+        make_session: impl SessionFactory<PeerId, Args, Session = S> + Send + Sync + 'static,
     ) -> io::Result<UdpServer> {
         let loops = open_loops_of(&loops.into())?;
         let (server, shards) = self.prepare::<S>(loops)?;
@@ -165,7 +165,7 @@ impl UdpServerBuilder {
         for (handle, shard) in handles.iter().zip(shards) {
             let make_session = Arc::clone(&make_session);
             // A loop that has closed since drops its socket, and the others take its peers.
-            _ = handle.post(move |cx| shard.register(cx, move |_| make_session()));
+            _ = handle.post(move |cx| shard.register(cx, move |id| make_session.make(id)));
         }
         // Any loop may forward to any other, so none receives until all have been sent their shards.
         let id = server.directory.server;
@@ -184,14 +184,13 @@ impl UdpServerBuilder {
     /// # Errors
     ///
     /// The system's.
-    pub fn serve_local<S: UdpSession>(
+    pub fn serve_local<S: UdpSession, Args>(
         self,
         cx: &mut Context,
-        make_session: impl FnMut() -> S + 'static,
+        mut make_session: impl LocalSessionFactory<PeerId, Args, Session = S> + 'static,
     ) -> io::Result<UdpServer> {
-        let mut make_session = make_session;
         let (server, mut shards) = self.prepare::<S>(cx.handle().into())?;
-        shards.remove(0).register(cx, move |_| make_session());
+        shards.remove(0).register(cx, move |id| make_session.make(id));
         start_receiving(cx, server.directory.server)?;
         Ok(server)
     }

@@ -9,14 +9,14 @@ use super::builder::UdpServerBuilder;
 use super::directory::Owner;
 use super::dispatch::Incoming;
 use super::handle::UdpServer;
-use super::id::LoopIndex;
+use super::id::{LoopIndex, PeerId};
 use super::key::SessionKey;
 use super::mailbox::Mailbox;
 use super::sender::PeerSender;
 use super::session::UdpSession;
 use super::shard::Shard;
 use super::stop::stop_shard;
-use crate::net::sessions::Done;
+use crate::net::sessions::{Done, LocalSessionFactory};
 use crate::net::target::Target;
 use crate::net::udp::datagram::{Datagram, Ecn};
 use crate::net::udp::socket::UdpSocketBuilder;
@@ -152,10 +152,10 @@ impl UdpClientBuilder {
     /// # Errors
     ///
     /// The system's, if the name has no address or no socket can be made.
-    pub fn connect<S: UdpSession>(
+    pub fn connect<S: UdpSession, Args>(
         self,
         cx: &mut Context,
-        make_session: impl FnMut() -> S + 'static,
+        make_session: impl LocalSessionFactory<PeerId, Args, Session = S> + 'static,
     ) -> io::Result<UdpClient> {
         let addresses = self.target.look_up()?;
         let (socket, to) = open::try_each(&addresses[..], "make a socket for", socket_for)?;

@@ -12,6 +12,7 @@ use super::key::SessionKey;
 use super::mailbox::{Mailbox, PostOffice};
 use super::overflows::OverflowCount;
 use super::steering::Requests;
+use crate::net::sessions::VisitCursor;
 use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::UdpSocket;
 use crate::net::udp::stats::{Counters, UdpStats};
@@ -30,12 +31,17 @@ pub(super) struct Directory {
     /// One for each socket that receives.
     overflows: Vec<OverflowCount>,
     pub(super) rules: SessionRules,
+    /// The end of the list of calls that `for_each_session` has asked for.
+    visits: Mutex<VisitCursor<Visit>>,
     max_sessions: usize,
     owners: Mutex<BTreeMap<SessionKey, Arc<Mailbox>>>,
     /// This grows only under the lock of `owners`. It is atomic so that a thread which polls it never
     /// makes a loop wait.
     session_count: AtomicUsize,
 }
+
+/// A call for each session, on its loop.
+pub(super) type Visit = dyn Fn(&mut Context, PeerId) + Send + Sync;
 
 type KeyFn = dyn Fn(Datagram<'_>) -> Option<SessionKey> + Send + Sync;
 type AdmitFn = dyn Fn(&UdpSocket, Datagram<'_>) -> bool + Send + Sync;
@@ -81,6 +87,7 @@ impl Directory {
             idle_timeout,
             overflows,
             rules,
+            visits: Mutex::default(),
             max_sessions,
             owners: Mutex::default(),
             session_count: AtomicUsize::new(0),
@@ -101,6 +108,17 @@ impl Directory {
         if let Some(count) = self.overflows.iter().find(|count| count.is_of(socket)) {
             count.refresh();
         }
+    }
+
+    /// Owes `visit` to each session that is open now.
+    pub(super) fn add_visit(&self, visit: Arc<Visit>) {
+        let passed = lock(&self.visits).push(visit);
+        drop(passed);
+    }
+
+    /// The cursor for a session that opens now.
+    pub(super) fn later_visits(&self) -> VisitCursor<Visit> {
+        lock(&self.visits).clone()
     }
 
     /// `None` for a loop that is not one of the server's.

@@ -168,7 +168,9 @@ impl Shard {
     ) -> Option<Rc<Entry>> {
         let session = self.make_session(cx, mailbox.id)?;
         let Incoming { datagram, key, received_by } = first;
-        let state = PeerState::new(Arc::clone(mailbox), key, datagram, received_by, cx.now());
+        let visits = self.endpoint.directory.later_visits();
+        let state =
+            PeerState::new(Arc::clone(mailbox), key, datagram, received_by, visits, cx.now());
         let entry = self.insert(Entry::new(state, session));
         mailbox.settle(cx, self.index);
         set_idle_timeout(cx, &self.endpoint, &entry.state);

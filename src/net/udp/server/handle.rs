@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::directory::Directory;
+use super::peer::Peer;
+use super::session::UdpSession;
 use super::shutdown::shut_down_shard;
+use super::visits::visit_sessions;
 use crate::net::sessions::Done;
 use crate::net::udp::stats::UdpStats;
 use crate::{CallError, Context};
@@ -83,6 +86,25 @@ impl UdpServer {
     /// Takes a snapshot of the server's counters, over all its loops, without waiting for them.
     pub fn stats(&self) -> UdpStats {
         self.directory.stats()
+    }
+
+    /// Calls `f` once with each session that is open now, on that session's loop, and returns at once.
+    ///
+    /// Each loop makes one call in each step, so timers fire in between. A session that is moving gets its
+    /// call when it arrives, and one that closes first gets none. `f` is dropped after the last call, so
+    /// to learn the results, give it the sending end of a channel.
+    ///
+    /// `S` must be the sessions' type. If it is not, `f` is never called. A panic in `f` ends that session.
+    pub fn for_each_session<S: UdpSession>(
+        &self,
+        f: impl Fn(&mut S, &mut Peer<'_>) + Send + Sync + 'static,
+    ) {
+        self.directory.add_visit(Arc::new(move |cx, id| _ = id.with_session(cx, &f)));
+        let id = self.directory.server;
+        for handle in self.directory.loops.handles() {
+            // A loop that refuses the post is closing all the sessions that it has.
+            _ = handle.post(move |cx| visit_sessions(cx, id));
+        }
     }
 
     /// Begins a shutdown, and returns at once.

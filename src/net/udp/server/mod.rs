@@ -25,6 +25,7 @@ mod key_set;
 mod peer;
 mod peer_state;
 mod session;
+mod session_timers;
 
 // One loop's sessions, and the events that reach them.
 mod dispatch;
@@ -40,7 +41,9 @@ mod shutdown;
 mod start;
 mod steering_rounds;
 mod stop;
+mod timers;
 mod too_large;
+mod visits;
 
 // The whole server.
 mod builder;
@@ -55,3 +58,5 @@ pub use key::SessionKey;
 pub use peer::Peer;
 pub use sender::PeerSender;
 pub use session::UdpSession;
+pub use session_timers::PeerTimer;
+pub use timers::PeerTimerBuilder;

@@ -13,14 +13,18 @@ use super::idle::set_idle_timeout;
 use super::peer::Peer;
 use super::peer_state::{Movement, PeerState};
 use super::session::UdpSession;
+use super::session_timers::SessionTimers;
 use super::shard::{Entry, Shard};
-use crate::net::sessions::Busy;
+use super::timers::arm_next_timer;
+use super::visits::make_owed_visits;
+use crate::net::sessions::{Busy, SessionCell};
 use crate::{Context, Handle};
 
 /// A session that is on no loop. Unlike an [`Entry`], it is `Send`.
 struct Detached<S> {
     state: PeerState,
     session: Box<S>,
+    timers: SessionTimers,
     directory: Arc<Directory>,
     /// A shutdown waits for the session to arrive.
     _receiving: Busy,
@@ -114,12 +118,12 @@ fn depart<S: UdpSession + Send>(cx: &mut Context, id: PeerId, to: &Handle) {
     };
 
     shard.remove(cx, &entry);
-    let Entry { state, session } =
+    let Entry { state, session, timers } =
         Rc::into_inner(entry).expect("a session that is not running is held only by its shard");
     let session = (session.into_inner() as Box<dyn Any>)
         .downcast::<S>()
         .expect("a session of another type has panicked in `leave`");
-    let detached = Detached { state, session, directory, _receiving: receiving };
+    let detached = Detached { state, session, timers, directory, _receiving: receiving };
     if let Err(refused) = to.try_post(move |cx: &mut Context| arrive(cx, detached)) {
         let arrive = refused.into_inner();
         arrive(cx);
@@ -133,8 +137,8 @@ fn find_mover(cx: &Context, id: PeerId) -> Option<(Rc<Shard>, Rc<Entry>)> {
 }
 
 fn arrive<S: UdpSession + Send>(cx: &mut Context, detached: Detached<S>) {
-    let Detached { state, session, directory, _receiving } = detached;
-    let entry = Entry::new(state, session);
+    let Detached { state, session, timers, directory, _receiving } = detached;
+    let entry = Entry { state, session: SessionCell::new(session), timers };
     let Some(shard) = Shard::find(cx, directory.server).filter(|shard| !shard.is_stopping.get())
     else {
         // The server has stopped here, so the session has no socket for its last words.
@@ -158,6 +162,7 @@ fn greet<S: UdpSession + Send>(cx: &mut Context, shard: &Shard, entry: &Entry) {
         request::<S>(cx, &entry.state, next);
     }
     shard.call(cx, entry, None, |session, peer| session.on_arrive(peer));
+    make_owed_visits(cx, entry);
 }
 
 impl Shard {
@@ -174,6 +179,7 @@ impl Shard {
     /// Takes up what waited while the session was moving. Returns how far the move had got.
     fn end_move(&self, cx: &mut Context, entry: &Entry) -> Movement {
         entry.state.mailbox.settle(cx, self.index);
+        arm_next_timer(cx, entry);
         entry.state.movement.replace(Movement::Staying)
     }
 }

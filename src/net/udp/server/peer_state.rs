@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::directory::Visit;
 use super::id::{LoopIndex, PeerId};
 use super::key::SessionKey;
 use super::key_set::KeySet;
@@ -13,6 +14,7 @@ use super::steering::SessionClaim;
 use crate::Handle;
 use crate::event_loop::layer::TimeoutId;
 use crate::net::CloseReason;
+use crate::net::sessions::VisitCursor;
 use crate::net::udp::datagram::{Datagram, Ecn, Route};
 
 /// All that belongs to one session, apart from the user's value.
@@ -32,6 +34,7 @@ pub(super) struct PeerState {
     pub(super) received_by: Cell<LoopIndex>,
     pub(super) claim: SessionClaim,
     pub(super) movement: RefCell<Movement>,
+    pub(super) visits: RefCell<VisitCursor<Visit>>,
     pub(super) idle_timeout: Cell<Option<TimeoutId>>,
     /// Set from when the session is told to close until it gets `on_close`.
     pub(super) close_reason: RefCell<Option<CloseReason>>,
@@ -55,6 +58,7 @@ impl PeerState {
         key: SessionKey,
         first: Datagram<'_>,
         received_by: LoopIndex,
+        visits: VisitCursor<Visit>,
         now: Instant,
     ) -> PeerState {
         PeerState {
@@ -68,6 +72,7 @@ impl PeerState {
             received_by: Cell::new(received_by),
             claim: SessionClaim::default(),
             movement: RefCell::new(Movement::Staying),
+            visits: RefCell::new(visits),
             idle_timeout: Cell::new(None),
             close_reason: RefCell::new(None),
         }

@@ -18,6 +18,7 @@ use super::parcel::Parcel;
 use super::peer::Peer;
 use super::peer_state::PeerState;
 use super::session::UdpSession;
+use super::session_timers::SessionTimers;
 use super::steering::{Claims, Gate};
 use crate::Context;
 use crate::event_loop::layer::LayerState;
@@ -66,6 +67,7 @@ pub(super) struct Shard {
 pub(super) struct Entry {
     pub(super) state: PeerState,
     pub(super) session: SessionCell<dyn UdpSession>,
+    pub(super) timers: SessionTimers,
 }
 
 /// The shards of all the servers on one loop.
@@ -167,6 +169,7 @@ impl Shard {
             self.key_cache.remove(key);
         }
         self.endpoint.unindex_address(peer);
+        entry.timers.disarm(cx);
         if let Some(timeout) = peer.idle_timeout.take() {
             cx.cancel_timeout(timeout);
         }
@@ -208,7 +211,7 @@ impl Shard {
 
 impl Entry {
     pub(super) fn new(state: PeerState, session: Box<dyn UdpSession>) -> Entry {
-        Entry { state, session: SessionCell::new(session) }
+        Entry { state, session: SessionCell::new(session), timers: SessionTimers::default() }
     }
 
     /// Calls `on_close` for a session that is on no loop, and frees what it has of the server's.
@@ -223,6 +226,7 @@ impl Entry {
             !matches!(called, Called::Running),
             "a running session missed its `on_close`"
         );
+        self.timers.clear(cx);
         if let Some(steering) = &directory.steering {
             steering.release(peer.id, &peer.claim);
         }

@@ -7,7 +7,7 @@ use super::id::{PeerId, ServerId};
 use super::shard::{Entry, Shard};
 use crate::Context;
 use crate::event_loop::layer::LayerState;
-use crate::net::sessions::{Shutdown, Table};
+use crate::net::sessions::{Pass, Table};
 
 /// Has every shard on this loop stopped when the loop is dropped.
 pub(super) fn stop_shards_with_loop(cx: &mut Context) {
@@ -58,7 +58,7 @@ struct CloseAll {
     shard: Rc<Shard>,
 }
 
-impl Shutdown for CloseAll {
+impl Pass for CloseAll {
     type Key = PeerId;
     type Entry = Entry;
 

@@ -12,7 +12,7 @@ use super::{Attached, Driver, lifecycle};
 use crate::Context;
 use crate::event_loop::layer::{DrainRegistration, Drainable, LayerState, PendingOutput};
 use crate::net::CloseReason;
-use crate::net::sessions::{Shutdown, Table};
+use crate::net::sessions::{Pass, Table};
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::machine::{ConnectionEvent, Guards, WaitFor, Work};
 
@@ -73,7 +73,7 @@ struct LoopShutdown {
     connections: Rc<Connections>,
 }
 
-impl Shutdown for LoopShutdown {
+impl Pass for LoopShutdown {
     type Key = ConnectionId;
     type Entry = Attached;
 

@@ -8,7 +8,7 @@ use super::table::Connections;
 use super::{Attached, Driver};
 use crate::Context;
 use crate::net::linger;
-use crate::net::sessions::{Shutdown, Table};
+use crate::net::sessions::{Pass, Table};
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::limits::Deadline;
 use crate::net::tcp::machine::{ConnectionEvent, FinalReadAction};
@@ -24,7 +24,7 @@ struct ServerShutdown {
     registry: Arc<ServerRegistry>,
 }
 
-impl Shutdown for ServerShutdown {
+impl Pass for ServerShutdown {
     type Key = ConnectionId;
     type Entry = Attached;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::table::Connections;
 use super::{Attached, Driver};
 use crate::Context;
-use crate::net::sessions::{Shutdown, Table};
+use crate::net::sessions::{Pass, Table};
 use crate::net::tcp::connection::{Connection, Session};
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::machine::SessionState;
@@ -28,7 +28,7 @@ struct VisitPass {
     registry: Arc<ServerRegistry>,
 }
 
-impl Shutdown for VisitPass {
+impl Pass for VisitPass {
     type Key = ConnectionId;
     type Entry = Attached;
 

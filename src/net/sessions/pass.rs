@@ -1,4 +1,4 @@
-//! Going through a loop's sessions to shut them down.
+//! Going through a loop's sessions in steps, to visit them or shut them down.
 
 use std::ops::ControlFlow;
 use std::rc::Rc;
@@ -7,13 +7,13 @@ use super::table::Table;
 use crate::Context;
 
 /// A pass over a table of sessions, in the order of their keys. Sessions may come and go meanwhile.
-pub(in crate::net) trait Shutdown: Sized + 'static {
+pub(in crate::net) trait Pass: Sized + 'static {
     type Key: Ord + Copy;
     type Entry;
 
     fn table(&self) -> &Table<Self::Key, Self::Entry>;
 
-    /// Shuts one session down, or starts to.
+    /// Does the pass's work for one session.
     fn visit(&self, cx: &mut Context, entry: Rc<Self::Entry>);
 
     /// Does a piece of the work that must come before the next visit. Returns whether there is more.
@@ -44,10 +44,10 @@ pub(in crate::net) trait Shutdown: Sized + 'static {
 }
 
 /// Makes room, or else visits the next session. Breaks when the pass has ended.
-fn advance<S: Shutdown>(
-    pass: &S,
+fn advance<P: Pass>(
+    pass: &P,
     cx: &mut Context,
-    last_visited: &mut Option<S::Key>,
+    last_visited: &mut Option<P::Key>,
 ) -> ControlFlow<()> {
     if pass.make_room(cx) {
         return ControlFlow::Continue(());
