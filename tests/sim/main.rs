@@ -34,4 +34,5 @@ mod stalls;
 mod states;
 mod timed_sends;
 mod timeouts;
+mod udp_rooms;
 mod udp_sessions;

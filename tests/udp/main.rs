@@ -10,6 +10,7 @@ mod giving_way;
 mod keys;
 mod links;
 mod marks;
+mod moving;
 mod peers;
 mod routes;
 mod server;
