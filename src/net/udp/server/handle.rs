@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::directory::Directory;
-use super::id::ServerId;
+use super::peer::Peer;
+use super::session::UdpSession;
 use super::shutdown::shut_down_shard;
+use super::visits::visit_sessions;
 use crate::net::sessions::Done;
 use crate::net::udp::stats::UdpStats;
 use crate::{CallError, Context};
@@ -15,7 +17,8 @@ use crate::{CallError, Context};
 ///
 /// Peers are told apart by their addresses, or by a [key](crate::net::UdpServerBuilder::key_by) in their
 /// datagrams. Each has its session on one of the server's loops, and all its datagrams are
-/// delivered there.
+/// delivered there. [`place_by`](crate::net::UdpServerBuilder::place_by) chooses that loop, and
+/// [`move_to`](crate::net::Peer::move_to) changes it.
 ///
 /// Any datagram from a stranger starts a session, and its source address may be forged. For a
 /// server that faces the internet, screen them with [`admit`](crate::net::UdpServerBuilder::admit).
@@ -26,7 +29,8 @@ use crate::{CallError, Context};
 ///
 /// # Platforms
 ///
-/// On Linux each loop receives on a socket of its own. Elsewhere one loop receives everything, and
+/// On Linux each loop receives on a socket of its own, and the kernel is told which peers belong to
+/// which. Elsewhere one loop receives everything, and
 /// forwards datagrams to the others.
 ///
 /// # Examples
@@ -59,7 +63,6 @@ use crate::{CallError, Context};
 /// ```
 #[derive(Clone)]
 pub struct UdpServer {
-    pub(super) id: ServerId,
     pub(super) address: SocketAddr,
     pub(super) directory: Arc<Directory>,
     /// Comes true when no loop can receive any more, and the sessions' work has finished.
@@ -85,6 +88,25 @@ impl UdpServer {
         self.directory.stats()
     }
 
+    /// Calls `f` once with each session that is open now, on that session's loop, and returns at once.
+    ///
+    /// Each loop makes one call in each step, so timers fire in between. A session that is moving gets its
+    /// call when it arrives, and one that closes first gets none. `f` is dropped after the last call, so
+    /// to learn the results, give it the sending end of a channel.
+    ///
+    /// `S` must be the sessions' type. If it is not, `f` is never called. A panic in `f` ends that session.
+    pub fn for_each_session<S: UdpSession>(
+        &self,
+        f: impl Fn(&mut S, &mut Peer<'_>) + Send + Sync + 'static,
+    ) {
+        self.directory.add_visit(Arc::new(move |cx, id| _ = id.with_session(cx, &f)));
+        let id = self.directory.server;
+        for handle in self.directory.loops.handles() {
+            // A loop that refuses the post is closing all the sessions that it has.
+            _ = handle.post(move |cx| visit_sessions(cx, id));
+        }
+    }
+
     /// Begins a shutdown, and returns at once.
     ///
     /// The server delivers the datagrams that have already arrived, and stops receiving. It waits
@@ -94,7 +116,7 @@ impl UdpServer {
     /// they queued. To learn when that has finished, use [`wait`](Self::wait) or
     /// [`on_done`](Self::on_done).
     pub fn shutdown(&self) {
-        let id = self.id;
+        let id = self.directory.server;
         for handle in self.directory.loops.handles() {
             let all_received = self.all_received.clone();
             // A loop that refuses the post is shutting down, which stops its shard anyway.
