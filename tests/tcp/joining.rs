@@ -119,6 +119,46 @@ fn a_reset_is_passed_on_behind_all_the_bytes_that_came_before_it() {
 }
 
 #[test]
+fn a_pair_runs_on_through_a_shutdowns_grace_period() {
+    let (mut rig, mut second) = joined();
+    rig.server.shutdown(10 * PATIENCE);
+    run_for(&mut rig.event_loop, 20 * MS);
+    let first = rig.peer.try_clone().unwrap();
+    let bytes = pattern(20_000);
+    while_running(&mut rig, || {
+        second.write_all(&bytes).unwrap();
+        second.shutdown(Shutdown::Write).unwrap();
+        assert!(read_all(&first) == bytes);
+        (&first).write_all(&bytes).unwrap();
+        first.shutdown(Shutdown::Write).unwrap();
+        assert!(read_all(&second) == bytes);
+    });
+    rig.until(|probe| probe.count("close Shutdown") == 2);
+}
+
+#[test]
+fn a_pair_that_is_cut_off_resets_both_peers() {
+    let causes: [fn(Rig); 3] = [
+        |mut rig| {
+            rig.server.shutdown(MS);
+            rig.until(|probe| probe.count("close") == 2);
+        },
+        |mut rig| {
+            rig.conn(|conn| conn.set_idle_timeout(MS));
+            rig.until(|probe| probe.count("close") == 2);
+        },
+        drop,
+    ];
+    for cause in causes {
+        let (rig, second) = joined();
+        let first = rig.peer.try_clone().unwrap();
+        cause(rig);
+        assert_reset(&first);
+        assert_reset(&second);
+    }
+}
+
+#[test]
 fn a_close_by_one_session_closes_the_other_side_in_order() {
     let (mut rig, mut second) = joined();
     rig.conn(|conn| conn.close());

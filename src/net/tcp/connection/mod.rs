@@ -426,6 +426,9 @@ impl Connection<'_> {
     /// framing are undone, while filters, timeouts and rate limits still apply. Neither connection moves
     /// to another loop any more.
     ///
+    /// [`close_when_done`](Self::close_when_done) waits for both streams to end, so by default the pair runs
+    /// on through a shutdown's grace period. A side that is cut off with more to come resets its peer.
+    ///
     /// # Errors
     ///
     /// `NotFound` if `other` has closed or is on another loop. `NotConnected` if either is closing, or has

@@ -199,6 +199,7 @@ impl Machine {
             SendLimit, Shutdown, Truncated, WorkTimeout,
         };
         let has_lost_output = self.rare.as_ref().is_some_and(|rare| rare.is_cut_short)
+            || self.awaits_partner()
             || self.gathered().is_some()
             || self.outbox().is_some_and(|outbox| !outbox.is_empty())
             || self.filters().is_some_and(|stack| !stack.wire().is_empty());

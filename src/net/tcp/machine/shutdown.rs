@@ -16,6 +16,8 @@ use crate::net::tcp::limits::Deadline;
 pub(super) struct GracefulClose {
     /// The connection is to close when the session's work is done.
     pub(super) closes_when_done: bool,
+    /// The output is another connection's input, so it is whole only when that has ended.
+    is_joined: bool,
     /// The connection is to be reset once its peer has all the output.
     aborts_when_sent: bool,
     final_reads: FinalReads,
@@ -95,6 +97,10 @@ impl Machine {
         if !self.closes_when_done() {
             return FollowUp::Nothing;
         }
+        // A joined connection's work is done when both streams have ended, and then it closes by itself.
+        if self.is_joined() && !self.is_truncated() && !self.has_refused_input() {
+            return FollowUp::Poll;
+        }
         // A guard may be kept for good, and must not keep a peer that has passed a limit.
         let is_refused = self.has_refused_input();
         let work = io.await_work(if is_refused { Guards::Ignore } else { Guards::Await });
@@ -127,6 +133,20 @@ impl Machine {
         self.rare.as_ref().is_some_and(|rare| rare.graceful.is_truncated)
     }
 
+    pub(in crate::net::tcp) fn note_joined(&mut self) {
+        self.rare_mut().graceful.is_joined = true;
+        self.deadlines.stop_work_timeout();
+    }
+
+    /// Whether the connection is joined, and more may yet come from its partner.
+    pub(super) fn awaits_partner(&self) -> bool {
+        self.is_joined() && self.writing == Writing::Open
+    }
+
+    fn is_joined(&self) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.graceful.is_joined)
+    }
+
     /// Like `close`, but the stream ends in a reset, so that the peer cannot take it for whole.
     pub(in crate::net::tcp) fn abort_when_sent(&mut self, io: &mut impl Io) {
         // A stream that has been closed in order is whole.
@@ -154,6 +174,9 @@ impl Machine {
 
     /// Like `close`, for a session that its loop's end has closed.
     pub(super) fn close_as_orphan(&mut self, io: &mut impl Io) {
+        if self.awaits_partner() {
+            self.abort_when_sent(io);
+        }
         self.withhold_end_markers();
         self.begin_closing();
         self.rare_mut().reason = Some(CloseReason::Shutdown);

@@ -69,6 +69,7 @@ impl Driver<'_> {
     /// The pause ends any offer that the session is in the middle of, so the rest of it is forwarded.
     fn begin_join(&mut self, partner: ConnectionId) {
         self.conn.extras().partner.set(Some(partner));
+        self.machine_mut().note_joined();
         self.pause_reading();
         let id = self.conn.id;
         self.cx.defer(move |cx| {
@@ -89,9 +90,13 @@ impl Driver<'_> {
 
 /// Ends `partner` as the connection that it was joined to has ended, once it has sent what it was given.
 pub(super) fn end_partner(cx: &mut Context, partner: ConnectionId, reason: &CloseReason) {
-    use CloseReason::{Closed, PeerClosed};
-    let is_orderly = matches!(reason, Closed | PeerClosed);
     Driver::with(cx, partner, |mut driver| {
+        let is_orderly = match reason {
+            CloseReason::Closed | CloseReason::PeerClosed => true,
+            // This is also the reason for a stream that has ended by itself, during the grace period.
+            CloseReason::Shutdown => !driver.machine().can_send(),
+            _ => false,
+        };
         if is_orderly {
             driver.close();
         } else {
