@@ -90,6 +90,9 @@ mod manual {
     #[cfg(all(feature = "net", feature = "pace"))]
     #[doc = include_str!("../docs/media.md")]
     struct Media;
+    #[cfg(feature = "net")]
+    #[doc = include_str!("../docs/udp-sessions.md")]
+    struct UdpSessions;
     #[cfg(all(feature = "broadcast", feature = "net"))]
     #[doc = include_str!("../docs/fan-out.md")]
     struct FanOut;
