@@ -264,7 +264,7 @@ fn peers_past_the_limit_of_steering_are_forwarded_until_there_is_room() {
     assert_eq!(rig.server.stats().forwarded, u64::from(STEERED) + 65);
 }
 
-/// One run, in which sessions move and close while loops stall and the server's link backs up. Returns the
+/// One run, in which sessions move while loops stall and the server's link backs up. Returns the
 /// simulation's digest.
 fn wander(seed: u64) -> u64 {
     let mut random = fastrand::Rng::with_seed(seed);
@@ -329,6 +329,18 @@ fn no_move_loses_doubles_or_reorders_anything() {
 #[test]
 fn moves_and_steering_are_the_same_in_every_run() {
     assert_eq!(wander(7), wander(7));
+}
+
+#[test]
+fn a_datagram_from_the_loops_own_socket_waits_behind_one_that_was_forwarded() {
+    let mut rig = Rig::new(|it, _| it.key_by(|_| SessionKey::new(b"one")));
+    let direct = rig.client(3_000);
+    let forwarded = rig.client(3_001);
+    rig.ask(&direct, b"a");
+    rig.stall(0, 10 * MS);
+    rig.send(&forwarded, b">\x02");
+    rig.run(MS);
+    assert_eq!(rig.ask(&direct, b"b"), 2);
 }
 
 #[test]
@@ -475,12 +487,11 @@ fn each_session_is_visited_once_even_if_it_moves() {
     for client in &clients {
         rig.ask(client, b"a");
     }
-    // Three sessions are between loops when the visit begins, and all move again when they are visited.
-    rig.stall(1, 10 * MS);
-    for client in clients.iter().step_by(3) {
-        rig.send(client, b">\x01");
-    }
-    rig.run(MS);
+    // The first session leaves before its loop's visit, for a loop that has finished its own. All move
+    // again when they are visited.
+    rig.stall(0, 10 * MS);
+    let to = rig.player.loops[2].clone();
+    rig.player.senders.entries()[0].post(move |peer| peer.move_to::<Player>(&to)).unwrap();
     let (found, ids) = mpsc::channel();
     rig.server.for_each_session(move |player: &mut Player, peer| {
         found.send(peer.id()).unwrap();

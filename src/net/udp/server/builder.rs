@@ -164,8 +164,12 @@ impl UdpServerBuilder {
         let handles = server.directory.loops.handles();
         for (handle, shard) in handles.iter().zip(shards) {
             let make_session = Arc::clone(&make_session);
-            // A loop that has closed since drops its socket, and the others take its peers.
-            _ = handle.post(move |cx| shard.register(cx, move |id| make_session.make(id)));
+            let register =
+                move |cx: &mut Context| shard.register(cx, move |id| make_session.make(id));
+            if handle.post(register).is_err() {
+                // A loop that has closed since drops its socket, and the others take its peers.
+                server.directory.end_steering();
+            }
         }
         // Any loop may forward to any other, so none receives until all have been sent their shards.
         let id = server.directory.server;

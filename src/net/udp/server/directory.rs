@@ -110,6 +110,14 @@ impl Directory {
         }
     }
 
+    /// Call this when one of the server's sockets may close. The system then numbers the others afresh, and
+    /// a new table would name the wrong ones.
+    pub(super) fn end_steering(&self) {
+        if let Some(steering) = &self.steering {
+            steering.end();
+        }
+    }
+
     /// Owes `visit` to each session that is open now.
     pub(super) fn add_visit(&self, visit: Arc<Visit>) {
         let passed = lock(&self.visits).push(visit);

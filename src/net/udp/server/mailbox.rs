@@ -68,6 +68,8 @@ struct State {
     /// Whether the session's loop has been told of the mail, and has yet to find the mailbox empty.
     is_announced: bool,
     accepts_requests: bool,
+    /// The session's shard is stopping, and must get to the end of the queue however fast datagrams come.
+    refuses_datagrams: bool,
     /// Dropped when the session has closed.
     while_open: Option<Busy>,
 }
@@ -118,6 +120,7 @@ impl Mailbox {
             taken_keys: Vec::new(),
             is_announced: false,
             accepts_requests: true,
+            refuses_datagrams: false,
             while_open: None,
         };
         Arc::new(Mailbox {
@@ -136,6 +139,11 @@ impl Mailbox {
             return Err(Box::new(mail));
         }
         match mail {
+            Mail::Datagram(..) if state.refuses_datagrams => {
+                drop(state);
+                self.office.counters.refused.add(1);
+                return Ok(());
+            }
             Mail::Datagram(..) => state.datagrams += 1,
             Mail::Request(Request::Close) => state.accepts_requests = false,
             _ => {}
@@ -235,6 +243,10 @@ impl Mailbox {
 
     pub(super) fn refuse_requests(&self) {
         lock(&self.state).accepts_requests = false;
+    }
+
+    pub(super) fn refuse_datagrams(&self) {
+        lock(&self.state).refuses_datagrams = true;
     }
 
     pub(super) fn keep_while_open(&self, busy: Busy) {

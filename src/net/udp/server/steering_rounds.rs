@@ -8,6 +8,7 @@
 //! Rounds do not overlap, so a peer's datagrams are never spread over more than two sockets.
 
 use std::io::{self, ErrorKind};
+use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -34,27 +35,38 @@ pub(super) fn handle_request(cx: &mut Context, server: ServerId, request: Reques
     if claims.has_changes() && !claims.is_in_round {
         claims.is_in_round = true;
         // Other requests of this batch can join the round.
-        cx.defer(move |cx| close_gates(cx, server));
+        cx.defer(move |cx| begin_round(cx, server));
     }
 }
 
-fn close_gates(cx: &mut Context, server: ServerId) {
+/// Takes the next round's changes, one a step, if there are any.
+fn begin_round(cx: &mut Context, server: ServerId) {
     let Some(shard) = Shard::find(cx, server) else { return };
-    let mut claims = shard.claims.borrow_mut();
-    if has_ended(&shard) || !claims.has_changes() {
-        claims.is_in_round = false;
+    if has_ended(&shard) || !shard.claims.borrow().has_changes() {
+        shard.claims.borrow_mut().is_in_round = false;
         return;
     }
-    let changes: Arc<[Change]> = claims.take_changes().into();
-    if changes.is_empty() {
-        // There was no room for any of those, and there may be more to look at.
-        cx.defer(move |cx| close_gates(cx, server));
-        return;
-    }
+    let mut changes = Vec::new();
+    cx.run_in_steps(move |cx| {
+        if shard.claims.borrow_mut().take_change(&mut changes).is_continue() {
+            return ControlFlow::Continue(());
+        }
+        if changes.is_empty() {
+            // The sweep has reached its end, and the changes are behind it.
+            begin_round(cx, server);
+        } else {
+            close_gates(cx, &shard, changes[..].into());
+        }
+        ControlFlow::Break(())
+    });
+}
+
+fn close_gates(cx: &mut Context, shard: &Shard, changes: Arc<[Change]>) {
+    let server = shard.server;
     let for_gates = Arc::clone(&changes);
     on_shards(
         cx,
-        &shard,
+        shard,
         shard.every_loop(),
         move |_, shard, _| shard.gate.close(for_gates, shard.index),
         move |cx| change_table(cx, server, changes),
@@ -91,9 +103,9 @@ fn pause(cx: &mut Context, server: ServerId, changes: &[Change], result: io::Res
         Ok(()) => directory.counters.steered.set(peers),
         Err(error) => {
             let can_go_on = error.kind() == ErrorKind::OutOfMemory && claims.shrink(changes);
-            if !can_go_on && let Some(steering) = &directory.steering {
+            if !can_go_on {
                 tracing::debug!(%error, "a UDP server does without steering");
-                steering.end();
+                directory.end_steering();
             }
         }
     }
@@ -112,7 +124,7 @@ fn open_gates(cx: &mut Context, server: ServerId) {
         &shard,
         shard.every_loop(),
         |_, shard, busy| shard.gate.open(busy),
-        move |cx| close_gates(cx, server),
+        move |cx| begin_round(cx, server),
     );
 }
 

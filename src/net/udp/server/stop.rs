@@ -24,10 +24,7 @@ pub(super) fn stop_shard(cx: &mut Context, server: ServerId) {
 }
 
 pub(super) fn stop_receiving(cx: &mut Context, shard: &Shard) {
-    // When a socket closes, the system numbers the others afresh, and a new table would name the wrong ones.
-    if let Some(steering) = &shard.endpoint.directory.steering {
-        steering.end();
-    }
+    shard.endpoint.directory.end_steering();
     shard.endpoint.socket.finish_receiving(cx);
     shard.receiving.take();
 }
@@ -74,6 +71,7 @@ impl Pass for CloseAll {
     /// Hands the session the mail that was accepted for it.
     fn prepare(&self, cx: &mut Context, entry: &Entry) -> bool {
         entry.state.mailbox.refuse_requests();
+        entry.state.mailbox.refuse_datagrams();
         self.shard.call_off_move(cx, entry);
         self.shard.handle_next_mail(cx, entry).is_continue()
     }

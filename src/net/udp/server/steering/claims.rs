@@ -1,6 +1,8 @@
 //! Which peers should be steered where, and how that differs from what the system has been told.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use crate::net::udp::server::id::{LoopIndex, PeerId};
@@ -8,7 +10,7 @@ use crate::sys::datagram::{Fingerprint, SteeringTable};
 
 /// This many peers fit in a program for Linux, if the server has up to 14 loops.
 const MAX_PEERS: usize = 3_000;
-/// Few enough that a loop takes only some microseconds over them.
+/// Each shard goes through all of a round's changes in one step.
 const MAX_CHANGES_IN_ROUND: usize = 128;
 
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ pub(in crate::net::udp::server) struct Claims {
     table: Arc<SteeringTable>,
     /// The peers for which those two differ.
     changed: BTreeSet<Fingerprint>,
+    /// Rounds sweep through those in order, so that none waits for ever. This is the last that was taken.
+    last_taken: Option<Fingerprint>,
     max_peers: usize,
     pub(in crate::net::udp::server) is_in_round: bool,
 }
@@ -58,21 +62,29 @@ impl Claims {
         self.compare(peer);
     }
 
-    /// Brings the table up to date for some peers, and returns the changes in the order of their peers.
-    pub(in crate::net::udp::server) fn take_changes(&mut self) -> Vec<Change> {
-        let mut changes = Vec::new();
-        for _ in 0..MAX_CHANGES_IN_ROUND {
-            let Some(peer) = self.changed.pop_first() else { break };
-            let change = self.change_for(peer);
-            if change.from.is_none() && self.table.len() >= self.max_peers {
-                // Its session will claim it again.
-                self.wanted.remove(&peer);
-                continue;
-            }
+    /// Brings the table up to date for the next peer, and adds that change to `round`, which stays in the
+    /// order of its peers. Breaks when the round is complete.
+    pub(in crate::net::udp::server) fn take_change(
+        &mut self,
+        round: &mut Vec<Change>,
+    ) -> ControlFlow<()> {
+        let rest = (self.last_taken.map_or(Unbounded, Excluded), Unbounded);
+        self.last_taken = self.changed.range(rest).next().copied();
+        let Some(peer) = self.last_taken else { return ControlFlow::Break(()) };
+        self.changed.remove(&peer);
+        let change = self.change_for(peer);
+        if change.from.is_none() && self.table.len() >= self.max_peers {
+            // Its session will claim it again.
+            self.wanted.remove(&peer);
+        } else {
             self.set(peer, change.to);
-            changes.push(change);
+            round.push(change);
         }
-        changes
+        if round.len() < MAX_CHANGES_IN_ROUND {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     }
 
     pub(in crate::net::udp::server) fn has_changes(&self) -> bool {
@@ -125,6 +137,7 @@ impl Default for Claims {
             wanted: BTreeMap::new(),
             table: Arc::default(),
             changed: BTreeSet::new(),
+            last_taken: None,
             max_peers: MAX_PEERS,
             is_in_round: false,
         }
@@ -144,16 +157,22 @@ mod tests {
         Request::Claim { owner, peer, home: LoopIndex(home) }
     }
 
+    fn take_round(claims: &mut Claims) -> Vec<Change> {
+        let mut round = Vec::new();
+        while claims.take_change(&mut round).is_continue() {}
+        round
+    }
+
     #[test]
     fn only_the_first_session_to_claim_a_peer_decides_where_it_goes() {
         let mut claims = Claims::default();
         claims.handle(claim(1, 7, 1));
         claims.handle(claim(2, 7, 2));
-        assert_eq!(claims.take_changes()[0].to, Some(LoopIndex(1)));
+        assert_eq!(take_round(&mut claims)[0].to, Some(LoopIndex(1)));
         claims.handle(claim(2, 7, 2));
         assert!(!claims.has_changes());
         claims.handle(claim(1, 7, 3));
-        assert_eq!(claims.take_changes()[0].to, Some(LoopIndex(3)));
+        assert_eq!(take_round(&mut claims)[0].to, Some(LoopIndex(3)));
     }
 
     #[test]
@@ -164,7 +183,7 @@ mod tests {
             claims.handle(claim(port.into(), port, 1));
         }
         while claims.has_changes() {
-            let changes = claims.take_changes();
+            let changes = take_round(&mut claims);
             if claims.table().len() > FITS {
                 assert!(claims.shrink(&changes));
             }
