@@ -26,6 +26,7 @@ mod post;
 mod quic;
 #[cfg(feature = "relay")]
 mod relay;
+mod rooms;
 #[cfg(feature = "sim")]
 mod sim;
 mod skew;
@@ -80,6 +81,7 @@ pub fn all() -> Vec<Row> {
         fan_out::row("fan-out-1", 1),
         udp_receive::row("udp-receive-16", 16),
         udp_receive::row("udp-receive-1", 1),
+        rooms::row(),
         quic::row(),
         on_the_wire::row(),
         pacing::one_flow(),
