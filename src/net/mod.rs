@@ -62,7 +62,7 @@ pub(crate) use tcp::Attachment;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, ConnectionTimerBuilder, Decoded,
     Filter, Framing, KeepOpen, Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder,
-    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind,
+    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind, release,
 };
 pub use udp::{
     Datagram, Ecn, Peer, PeerId, PeerSender, PeerTimer, PeerTimerBuilder, Route, Sent, SessionKey,

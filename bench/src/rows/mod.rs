@@ -35,6 +35,7 @@ mod tls;
 mod udp_receive;
 mod viewers;
 mod wake;
+mod websocket;
 
 use std::time::Duration;
 
@@ -97,5 +98,6 @@ pub fn all() -> Vec<Row> {
         sim::row(),
     ];
     rows.extend(viewers::rows());
+    rows.extend(websocket::rows());
     rows
 }

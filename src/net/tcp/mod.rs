@@ -34,6 +34,7 @@ pub use connection::{
 };
 pub use filter::{Decoded, Filter};
 pub use framing::{Framing, Prefix};
+pub use freeing::release;
 pub use id::ConnectionId;
 pub use limits::{AfterTimeout, TimeoutKind};
 pub use owner::TcpStats;

@@ -266,6 +266,13 @@ impl Connection<'_> {
         self.0.take_input()
     }
 
+    /// Says how much memory the session holds on the peer's behalf, such as a message that it is putting
+    /// together. That counts against the server's [memory budget](super::TcpServerBuilder::memory_budget)
+    /// until the next call, so this may close the connection, or others.
+    pub fn set_session_memory(&mut self, bytes: usize) {
+        self.0.set_session_memory(bytes);
+    }
+
     /// Changes how the input is cut into messages, from the next byte that the session has not used.
     /// With `None`, `on_data` is given bytes as they come.
     pub fn set_framing(&mut self, framing: Option<Framing>) {
@@ -418,6 +425,9 @@ impl Connection<'_> {
     /// The sessions get no more calls of `on_data`, `on_drain` or `on_eof`, but all the others. A pause and a
     /// framing are undone, while filters, timeouts and rate limits still apply. Neither connection moves
     /// to another loop any more.
+    ///
+    /// [`close_when_done`](Self::close_when_done) waits for both streams to end, so by default the pair runs
+    /// on through a shutdown's grace period. A side that is cut off with more to come resets its peer.
     ///
     /// # Errors
     ///
