@@ -82,9 +82,21 @@ impl Driver<'_> {
         self.follow_up(follow_up);
     }
 
-    /// The session is lent once for all the messages, which costs pipelined requests a good deal less.
     #[inline(always)]
     fn deliver_to_session(&mut self, offer: &mut Offer<'_>, first: Message) -> FollowUp {
+        let data = offer.data(&first);
+        let used = self.call_session(|session, conn| first.used(session.on_data(conn, data)));
+        let Some(used) = used else { return self.machine_mut().abandon_offer(offer, self) };
+        let action = self.machine_mut().handle_used(offer, used, self);
+        match action {
+            OfferAction::Deliver(next) => self.deliver_pipelined(offer, next),
+            OfferAction::Done(follow_up) => follow_up,
+        }
+    }
+
+    /// Delivers the messages behind the first. The session is lent once for them all, which costs less.
+    #[inline(never)]
+    fn deliver_pipelined(&mut self, offer: &mut Offer<'_>, first: Message) -> FollowUp {
         let finished = self.call_session(
             #[inline(always)]
             |session, conn| {

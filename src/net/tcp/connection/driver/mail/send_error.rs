@@ -3,15 +3,16 @@
 use std::error::Error;
 use std::{fmt, io};
 
-/// Why a [`Sender`](crate::net::Sender) refused a request.
+/// Why a [`Sender`](crate::net::Sender) or a [`PeerSender`](crate::net::PeerSender) refused a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SendError {
-    /// The connection has closed, or has finished sending.
+    /// The session has closed, or its connection has finished sending.
     Closed,
-    /// This would pass the send limit or the server's memory budget, so the connection is being closed.
+    /// This would pass the send limit or the server's memory budget. A connection is then closed, and a
+    /// UDP session is not.
     Limit,
-    /// The connection's session is not of the type that was asked for.
+    /// The session is not of the type that was asked for.
     WrongSession,
 }
 
@@ -22,7 +23,7 @@ impl fmt::Display for SendError {
             SendError::Limit => {
                 f.write_str("the send limit or the server's memory budget was exceeded")
             }
-            SendError::WrongSession => f.write_str("the connection's session is of another type"),
+            SendError::WrongSession => f.write_str("the session is of another type"),
         }
     }
 }
