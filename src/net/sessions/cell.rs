@@ -32,9 +32,11 @@ impl<S: ?Sized> SessionCell<S> {
         f: impl FnOnce(&mut S, &mut Context) -> R,
     ) -> Called<R> {
         let Ok(mut session) = self.0.try_borrow_mut() else { return Called::Running };
-        let result = cx.run_named(&name, |cx| {
-            cx.contain_as(PanicEnds::Session, &name, |cx| f(&mut session, cx))
-        });
+        let result = cx.run_named(
+            &name,
+            #[inline(always)]
+            |cx| cx.contain_as(PanicEnds::Session, &name, |cx| f(&mut session, cx)),
+        );
         result.map_or(Called::Panicked, Called::Returned)
     }
 
