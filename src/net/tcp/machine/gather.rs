@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::gathered::Gathered;
-use super::{Io, Machine, Phase, Reading};
+use super::{Io, Machine, Phase, Reading, Sent};
 use crate::event_loop::layer::BatchId;
 use crate::sys::stream::PIECE;
 
@@ -22,14 +22,6 @@ pub(super) enum Until {
     OfferEnds,
     BatchEnds(BatchId),
     MergeTime,
-}
-
-/// Whether the driver must poll after bytes have been gathered.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[must_use]
-pub(super) enum AfterGather {
-    Nothing,
-    Poll,
 }
 
 impl Machine {
@@ -66,7 +58,8 @@ impl Machine {
 
     /// After a send has been gathered: writes them all now, or sees that they will be written in time.
     #[inline(always)]
-    pub(super) fn after_gather(&mut self, until: Until, io: &mut impl Io) -> AfterGather {
+    pub(super) fn after_gather(&mut self, until: Until, io: &mut impl Io) -> Sent {
+        debug_assert!(until != Until::Now, "a send that does not wait is not gathered");
         let gathered = &mut self.buffers_mut().gathered;
         if let Until::BatchEnds(batch) = until
             && !gathered.is_full()
@@ -79,17 +72,16 @@ impl Machine {
             until == Until::OfferEnds || (until != Until::MergeTime && io.is_alone_in_run());
         let needs_memory = gathered.needs_memory() && !is_alone;
         // Waiting must not take memory for which the budget would close a connection.
-        if until == Until::Now || gathered.is_full() || (needs_memory && !io.has_memory_to_spare())
-        {
+        if gathered.is_full() || (needs_memory && !io.has_memory_to_spare()) {
             self.write_gathered(&[], io);
-            return AfterGather::Poll;
+            return Sent::Poll;
         }
         if needs_memory {
             gathered.reserve_memory();
         }
         gathered.are_merging = until == Until::MergeTime;
         let has_new_deadline = until == Until::MergeTime && self.begin_merging(io);
-        if needs_memory || has_new_deadline { AfterGather::Poll } else { AfterGather::Nothing }
+        if needs_memory || has_new_deadline { Sent::Poll } else { Sent::Taken }
     }
 
     /// Whether there are gathered bytes that have nothing left to wait for.

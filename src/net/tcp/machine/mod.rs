@@ -83,7 +83,6 @@ pub(super) use self::offer::{Message, Offer, OfferAction, Plain};
 pub(super) use self::outbox::FilePart;
 use self::outbox::Outbox;
 pub(super) use self::poll::{Action, Wait, WaitFor};
-pub(super) use self::send::Sent;
 pub(super) use self::shaping::OutputTime;
 use self::shaping::Shaping;
 pub(super) use self::shutdown::FinalReadAction;
@@ -202,6 +201,18 @@ pub(super) enum FollowUp {
     Notify(SessionEvent),
     /// Deliver the input that the machine holds, once the timers that are due have run.
     DeliverLater,
+}
+
+/// What became of a send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub(super) enum Sent {
+    /// The bytes have been written or gathered.
+    Taken,
+    /// Sending had ended.
+    Refused,
+    /// The driver must poll. The bytes are on their way if the connection can still send after that.
+    Poll,
 }
 
 /// What came of [`Machine::handle_readable`].

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::gather::{AfterGather, Until};
+use super::gather::Until;
 use super::outbox::FilePart;
 use super::output::Written;
-use super::{Io, Machine};
+use super::{Io, Machine, Sent};
 use crate::net::CloseReason;
 use crate::sys::stream::PIECE;
 
@@ -17,28 +17,6 @@ pub(super) const SMALL_SEND: usize = 4 << 10;
 const TINY_SEND: usize = 512;
 /// About how long the system takes to write a [`PIECE`].
 const PIECE_TIME: Duration = Duration::from_micros(30);
-
-/// What became of a send.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub(in crate::net::tcp) enum Sent {
-    /// The bytes have been written or gathered.
-    Taken,
-    /// Sending had ended.
-    Refused,
-    /// The driver must poll. The bytes are on their way if the connection can still send after that.
-    Poll,
-}
-
-impl From<AfterGather> for Sent {
-    #[inline]
-    fn from(after: AfterGather) -> Sent {
-        match after {
-            AfterGather::Nothing => Sent::Taken,
-            AfterGather::Poll => Sent::Poll,
-        }
-    }
-}
 
 impl Machine {
     /// Sends `bytes`, and queues a copy of what the socket does not take.
@@ -278,7 +256,7 @@ impl Machine {
     #[inline(never)]
     fn gather_copy(&mut self, bytes: &[u8], until: Until, io: &mut impl Io) -> Sent {
         self.gathered_for(until).push_copy(bytes);
-        self.after_gather(until, io).into()
+        self.after_gather(until, io)
     }
 
     #[inline]
@@ -294,7 +272,7 @@ impl Machine {
             return sent;
         }
         self.gathered_for(until).push_shared(bytes);
-        self.after_gather(until, io).into()
+        self.after_gather(until, io)
     }
 
     /// Moves the gathered bytes to the queue, so that they share a write with what is queued next.
