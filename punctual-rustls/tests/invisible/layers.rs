@@ -9,6 +9,7 @@ use punctual_rustls::{TlsClient, TlsServer};
 use rustls::version::{TLS12, TLS13};
 
 use crate::configs;
+use crate::same::Same;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Side {
@@ -83,20 +84,6 @@ impl Layer {
                 Box::new(Records { offloads: true, ..Records::default() })
             }
         })
-    }
-}
-
-struct Same;
-
-impl Filter for Same {
-    fn decode(&mut self, input: &mut [u8], out: &mut Decoded) -> io::Result<usize> {
-        out.data.extend_from_slice(input);
-        Ok(input.len())
-    }
-
-    fn encode(&mut self, data: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
-        wire.extend_from_slice(data);
-        Ok(())
     }
 }
 

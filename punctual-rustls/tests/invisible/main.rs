@@ -9,6 +9,8 @@ mod ledger;
 mod outcome;
 mod peer;
 mod run;
+#[path = "../common/same.rs"]
+mod same;
 mod script;
 #[path = "../common/seeds.rs"]
 mod seeds;

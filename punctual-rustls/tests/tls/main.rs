@@ -8,6 +8,8 @@ mod files;
 mod handshakes;
 mod hosts;
 mod rig;
+#[path = "../common/same.rs"]
+mod same;
 mod stacks;
 mod streams;
 mod tickets;

@@ -1,16 +1,17 @@
 //! TLS with another filter inside it.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex, mpsc};
 
 use punctual::Context;
-use punctual::net::{CloseReason, Connection, Decoded, Filter, Framing, Sender, Session};
+use punctual::net::{CloseReason, Connection, Framing, Sender, Session};
 use punctual_rustls::TlsServer;
 use rustls::StreamOwned;
 use rustls::server::StoresServerSessions;
 
 use crate::rig::*;
+use crate::same::Same;
 
 /// Hands its connection to the test at the end of the input, and says when it has closed.
 #[derive(Clone)]
@@ -67,20 +68,6 @@ fn a_reply_arrives_whole_when_the_peer_ends_two_layers_one_after_the_other() {
     let mut reply = Vec::new();
     peer.read_to_end(&mut reply).unwrap();
     assert!(reply == pattern(80_000));
-}
-
-struct Same;
-
-impl Filter for Same {
-    fn decode(&mut self, input: &mut [u8], out: &mut Decoded) -> io::Result<usize> {
-        out.data.extend_from_slice(input);
-        Ok(input.len())
-    }
-
-    fn encode(&mut self, data: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
-        wire.extend_from_slice(data);
-        Ok(())
-    }
 }
 
 /// Holds up the last step of a handshake, which stores the session, until the test lets go of the lock.
