@@ -87,6 +87,9 @@ mod manual {
     #[cfg(feature = "net")]
     #[doc = include_str!("../docs/networking.md")]
     struct Networking;
+    #[cfg(feature = "net")]
+    #[doc = include_str!("../docs/load-balancers.md")]
+    struct LoadBalancers;
     #[cfg(all(feature = "net", feature = "pace"))]
     #[doc = include_str!("../docs/media.md")]
     struct Media;

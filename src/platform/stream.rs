@@ -28,6 +28,20 @@ impl Socket {
         either!(self, it => stream::start_connecting(it, to), it => it.start_connecting())
     }
 
+    /// Changes the backlog of a socket that is already listening.
+    pub(crate) fn set_backlog(&self, backlog: u16) -> io::Result<()> {
+        match self {
+            // Windows reports success for a second `listen`, and ignores it.
+            Socket::System(_) if cfg!(windows) => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "Windows cannot change it once a socket is listening",
+            )),
+            Socket::System(socket) => stream::listen(socket, backlog.into()),
+            #[cfg(feature = "sim")]
+            Socket::Simulated(socket) => socket.set_option(SocketOption::Backlog(backlog.into())),
+        }
+    }
+
     /// Turns keep-alive on, and leaves its interval and count as they are.
     pub(crate) fn set_keepalive(&self, idle: Duration) -> io::Result<()> {
         match self {
@@ -159,6 +173,10 @@ impl<S: SystemSocket> Socket<S> {
     /// Reads as a one-byte read would, but leaves the byte there.
     pub(crate) fn peek_byte(&self) -> io::Result<usize> {
         either!(self, it => stream::peek(&it.view()), it => it.peek(&mut [0]))
+    }
+
+    pub(crate) fn peek_into(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        either!(self, it => stream::peek_into(&it.view(), buffer), it => it.peek(buffer))
     }
 
     #[inline]

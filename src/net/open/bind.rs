@@ -39,3 +39,10 @@ pub(crate) fn listener(addresses: impl ToAddresses) -> io::Result<Socket> {
     socket.tune(|it| stream::listen(it, BACKLOG)).map_err(|error| explain(error, "listen"))?;
     Ok(socket)
 }
+
+/// Changes how many connections may wait for a listener to accept them.
+pub(in crate::net) fn set_backlog(listener: &Socket, connections: usize) -> io::Result<()> {
+    // The systems disagree on what zero means.
+    let backlog = connections.clamp(1, BACKLOG as usize) as u16;
+    listener.set_backlog(backlog).map_err(|error| explain(error, "set the listen backlog"))
+}

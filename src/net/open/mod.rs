@@ -7,8 +7,8 @@ mod connect;
 mod socket_file;
 
 pub(crate) use accept::AcceptFailures;
-pub(super) use bind::BACKLOG;
 pub(crate) use bind::try_each;
+pub(super) use bind::{BACKLOG, set_backlog};
 pub(crate) use bind::{bind_any, listener};
 pub(crate) use buffers::set_buffer_sizes;
 pub(super) use buffers::set_largest_allowed;

@@ -35,6 +35,11 @@ impl Stream {
         self.socket.peek_byte()
     }
 
+    /// Reads, but leaves the bytes there.
+    pub(super) fn peek_into(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.socket.peek_into(buffer)
+    }
+
     /// The bytes that the peer has yet to acknowledge, or zero if the system cannot say.
     pub(super) fn unacknowledged(&self) -> usize {
         self.socket.unacknowledged().unwrap_or(0)

@@ -34,6 +34,8 @@ pub(crate) enum SocketOption {
     KeepaliveIdle(Duration),
     /// `SO_LINGER` with no time.
     ResetWhenClosed,
+    /// The argument of `listen`.
+    Backlog(usize),
 }
 
 /// A listener, a stream or a datagram socket. Each call does what the method of `platform::Socket` that

@@ -9,6 +9,9 @@ use crate::platform::simulated::{Keepalive, SocketOption};
 const DEFAULT_KEEPALIVE: Keepalive =
     Keepalive { idle: Duration::from_secs(7_200), interval: Duration::from_secs(75), count: 9 };
 
+/// Linux's default for `somaxconn`.
+const MAX_BACKLOG: usize = 4_096;
+
 /// A socket's options. An accepted socket starts with a copy of its listener's.
 #[derive(Clone, Copy)]
 pub(in crate::sim) struct Options {
@@ -17,6 +20,8 @@ pub(in crate::sim) struct Options {
     pub(super) unsent_limit: usize,
     pub(super) keepalive: Option<Keepalive>,
     pub(super) resets_when_closed: bool,
+    /// A listener ignores SYNs while this many connections wait to be accepted.
+    pub(super) accept_queue_limit: usize,
 }
 
 impl Options {
@@ -31,6 +36,7 @@ impl Options {
             unsent_limit: usize::MAX,
             keepalive: None,
             resets_when_closed: false,
+            accept_queue_limit: MAX_BACKLOG,
         }
     }
 
@@ -44,6 +50,10 @@ impl Options {
                 self.keepalive.get_or_insert(DEFAULT_KEEPALIVE).idle = idle;
             }
             SocketOption::ResetWhenClosed => self.resets_when_closed = true,
+            SocketOption::Backlog(backlog) => {
+                // Linux holds one more than it is asked to.
+                self.accept_queue_limit = (backlog + 1).min(MAX_BACKLOG);
+            }
         }
     }
 }

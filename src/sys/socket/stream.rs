@@ -69,6 +69,14 @@ pub(crate) fn peek(socket: &Socket) -> io::Result<usize> {
     socket.peek(&mut [MaybeUninit::uninit()])
 }
 
+/// Reads, but leaves the bytes there.
+pub(crate) fn peek_into(socket: &Socket, buffer: &mut [u8]) -> io::Result<usize> {
+    // SAFETY: the two types have the same layout, and `socket2` promises that `peek`, like `recv`, writes
+    // no uninitialised byte.
+    let buffer = unsafe { &mut *(std::ptr::from_mut(buffer) as *mut [MaybeUninit<u8>]) };
+    socket.peek(buffer)
+}
+
 /// Turns keep-alive on, with all its settings.
 #[cfg(not(target_os = "openbsd"))]
 pub(crate) fn set_keepalive_probes(

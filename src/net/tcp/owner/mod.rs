@@ -4,6 +4,7 @@
 
 mod budget;
 mod registry;
+mod sources;
 mod stats;
 
 use std::cell::Cell;
@@ -13,7 +14,9 @@ use std::time::Instant;
 
 pub(super) use self::budget::{Budget, Evictable, Unfreed};
 use self::registry::AnyVisit;
-pub(super) use self::registry::{Admission, Listening, ServerRegistry, SessionType};
+pub(super) use self::registry::{
+    Admission, ConnectionLimits, Listening, Reservation, ServerRegistry, SessionType,
+};
 pub use self::stats::TcpStats;
 use self::stats::Traffic;
 use super::limits::Deadline;
@@ -72,7 +75,7 @@ impl Owner {
 
     pub(super) fn session_type(&self) -> SessionType {
         match self {
-            Owner::Server(admission) => admission.registry.session_type,
+            Owner::Server(admission) => admission.registry().session_type,
             Owner::Client(client) => client.session_type,
         }
     }
@@ -80,7 +83,7 @@ impl Owner {
     /// The server's registry, or `None` for a client.
     pub(super) fn registry(&self) -> Option<&Arc<ServerRegistry>> {
         match self {
-            Owner::Server(admission) => Some(&admission.registry),
+            Owner::Server(admission) => Some(admission.registry()),
             Owner::Client(_) => None,
         }
     }
@@ -141,7 +144,7 @@ impl Owner {
 
     pub(super) fn note_close_reason(&self, reason: &CloseReason) {
         match self {
-            Owner::Server(admission) => admission.registry.count_close(reason),
+            Owner::Server(admission) => admission.registry().count_close(reason),
             Owner::Client(client) => client.ended_by.set(EndedBy::of(reason)),
         }
     }

@@ -2,27 +2,39 @@
 
 use std::any::{Any, TypeId, type_name};
 use std::cell::Cell;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::budget::Budget;
+use super::sources::{Source, SourceCounts};
 use super::stats::{TcpStats, Traffic};
-use crate::net::CloseReason;
 use crate::net::sessions::{Busy, VisitCursor};
 use crate::net::tcp::limits::Deadline;
+use crate::net::{Address, CloseReason};
 use crate::util::lock;
 use crate::{Handle, Reply};
 
 /// Counts a server's connections, knows their loops, and knows whether the server is shutting down.
 pub(in crate::net::tcp) struct ServerRegistry {
-    max_connections: usize,
+    limits: ConnectionLimits,
     pub(super) session_type: SessionType,
     pub(super) budget: Arc<Budget>,
     state: Mutex<State>,
 }
 
+/// How many connections a server may have.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::net::tcp) struct ConnectionLimits {
+    pub(in crate::net::tcp) total: usize,
+    pub(in crate::net::tcp) per_address: Option<usize>,
+}
+
 struct State {
     /// The server's figures, except those that each loop keeps in its `Traffic`.
     stats: TcpStats,
+    /// Empty unless there is a limit for each address.
+    sources: SourceCounts,
+    /// The ticket that the connections with no source share. It is weak because it refers to the registry.
+    shared_ticket: Weak<Ticket>,
     /// Held while there is a listener or a connection.
     busy: Option<Busy>,
     is_listening: bool,
@@ -54,16 +66,32 @@ pub(in crate::net::tcp) struct SessionType {
 
 /// Counts one connection in the registry, until this is dropped.
 pub(in crate::net::tcp) struct Admission {
-    pub(super) registry: Arc<ServerRegistry>,
+    ticket: Arc<Ticket>,
     /// The figures of the connection's loop, once it is on one.
     pub(super) traffic: Option<Arc<Traffic>>,
     /// The calls that the session is owed. `None` before it is on a loop, and after it has closed.
     pub(super) visits: Cell<Option<VisitCursor<AnyVisit>>>,
 }
 
+/// Where a connection is counted. This is behind a pointer so that a connection has room for a source only
+/// if its server limits them.
+struct Ticket {
+    registry: Arc<ServerRegistry>,
+    source: Option<Source>,
+}
+
+/// Holds a place under the server's limit, for a connection whose client is not known yet.
+pub(in crate::net::tcp) struct Reservation(Admission);
+
 /// Counts the listener in the registry, until this is dropped.
 pub(in crate::net::tcp) struct Listening {
     pub(in crate::net::tcp) registry: Arc<ServerRegistry>,
+}
+
+impl Default for ConnectionLimits {
+    fn default() -> ConnectionLimits {
+        ConnectionLimits { total: 100_000, per_address: None }
+    }
 }
 
 impl SessionType {
@@ -76,13 +104,15 @@ impl ServerRegistry {
     /// Makes the registry of a server that has a listener. `busy` is dropped when the listener and the last
     /// connection have gone.
     pub(in crate::net::tcp) fn open(
-        max_connections: usize,
+        limits: ConnectionLimits,
         memory_budget: usize,
         session_type: SessionType,
         busy: Busy,
     ) -> Listening {
         let state = Mutex::new(State {
             stats: TcpStats::default(),
+            sources: SourceCounts::default(),
+            shared_ticket: Weak::new(),
             busy: Some(busy),
             is_listening: true,
             stop_accepting: None,
@@ -91,9 +121,7 @@ impl ServerRegistry {
             visits: VisitCursor::default(),
         });
         let budget = Arc::new(Budget::new(memory_budget));
-        Listening {
-            registry: Arc::new(ServerRegistry { max_connections, session_type, budget, state }),
-        }
+        Listening { registry: Arc::new(ServerRegistry { limits, session_type, budget, state }) }
     }
 
     pub(in crate::net::tcp) fn connections(&self) -> usize {
@@ -111,16 +139,36 @@ impl ServerRegistry {
         stats
     }
 
-    /// Counts a new connection. Returns `None` if the server is at its limit.
-    pub(in crate::net::tcp) fn admit(self: &Arc<Self>) -> Option<Admission> {
-        let stats = &mut lock(&self.state).stats;
-        if stats.connections >= self.max_connections {
-            stats.refused += 1;
+    /// Counts a new connection from `peer`. Returns `None`, and counts a refusal, if the server or that
+    /// address is at its limit.
+    pub(in crate::net::tcp) fn admit(self: &Arc<Self>, peer: &Address) -> Option<Admission> {
+        self.reserve()?.admit(peer).ok()
+    }
+
+    /// Counts a new connection against the server's limit alone. Returns `None`, and counts a refusal, if
+    /// the server is at that limit.
+    pub(in crate::net::tcp) fn reserve(self: &Arc<Self>) -> Option<Reservation> {
+        let mut state = lock(&self.state);
+        if state.stats.connections >= self.limits.total {
+            state.stats.refused += 1;
             return None;
         }
-        stats.connections += 1;
-        stats.accepted += 1;
-        Some(Admission { registry: Arc::clone(self), traffic: None, visits: Cell::new(None) })
+        state.stats.connections += 1;
+        let ticket = state.shared_ticket.upgrade().unwrap_or_else(|| {
+            let ticket = Arc::new(Ticket { registry: Arc::clone(self), source: None });
+            state.shared_ticket = Arc::downgrade(&ticket);
+            ticket
+        });
+        Some(Reservation(Admission { ticket, traffic: None, visits: Cell::new(None) }))
+    }
+
+    /// Counts a peer that the user has not admitted.
+    pub(in crate::net::tcp) fn count_refusal(&self) {
+        lock(&self.state).stats.refused += 1;
+    }
+
+    pub(in crate::net::tcp) fn count_bad_proxy_header(&self) {
+        lock(&self.state).stats.bad_proxy_headers += 1;
     }
 
     /// Sends `stop_accepting` when the server shuts down, which it may have already.
@@ -164,19 +212,61 @@ impl ServerRegistry {
     }
 }
 
+impl State {
+    /// That loop's figures. From the first call on, the loop is told of a shutdown.
+    fn traffic_of(&mut self, handle: Handle) -> Arc<Traffic> {
+        if let Some(entry) = self.loops.iter().find(|entry| entry.handle == handle) {
+            return Arc::clone(&entry.traffic);
+        }
+        let traffic = Arc::default();
+        self.loops.push(LoopEntry { handle, traffic: Arc::clone(&traffic) });
+        traffic
+    }
+}
+
+impl Reservation {
+    pub(in crate::net::tcp) fn registry(&self) -> &Arc<ServerRegistry> {
+        self.0.registry()
+    }
+
+    /// Has a shutdown posted to that loop. Returns the deadline of one that has begun already.
+    pub(in crate::net::tcp) fn join_loop(&self, handle: Handle) -> Option<Deadline> {
+        let mut state = lock(&self.registry().state);
+        state.traffic_of(handle);
+        state.shutdown
+    }
+
+    /// Gives the place to `peer`. If that address is at its limit, this counts a refusal and hands the
+    /// reservation back, to be kept until the socket has closed.
+    pub(in crate::net::tcp) fn admit(mut self, peer: &Address) -> Result<Admission, Reservation> {
+        let registry = Arc::clone(self.registry());
+        let mut state = lock(&registry.state);
+        if let Some(limit) = registry.limits.per_address
+            && let Some(source) = Source::of(peer)
+        {
+            if state.sources.get(source) >= limit {
+                state.stats.refused += 1;
+                state.stats.refused_at_address_limit += 1;
+                return Err(self);
+            }
+            state.sources.add(source);
+            self.0.ticket =
+                Arc::new(Ticket { registry: Arc::clone(&registry), source: Some(source) });
+        }
+        state.stats.accepted += 1;
+        Ok(self.0)
+    }
+}
+
 impl Admission {
+    pub(super) fn registry(&self) -> &Arc<ServerRegistry> {
+        &self.ticket.registry
+    }
+
     /// See [`Owner::join_loop`](super::Owner::join_loop).
     pub(super) fn join_loop(&mut self, handle: Handle) -> Option<Deadline> {
-        let mut state = lock(&self.registry.state);
-        let traffic = match state.loops.iter().find(|entry| entry.handle == handle) {
-            Some(entry) => Arc::clone(&entry.traffic),
-            None => {
-                let traffic = Arc::default();
-                state.loops.push(LoopEntry { handle, traffic: Arc::clone(&traffic) });
-                traffic
-            }
-        };
-        self.traffic = Some(traffic);
+        let mut state = lock(&self.ticket.registry.state);
+        self.traffic = Some(state.traffic_of(handle));
         self.visits.get_mut().get_or_insert_with(|| state.visits.clone());
         state.shutdown
     }
@@ -184,8 +274,11 @@ impl Admission {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        let mut state = lock(&self.registry.state);
+        let mut state = lock(&self.ticket.registry.state);
         state.stats.connections -= 1;
+        if let Some(source) = self.ticket.source {
+            state.sources.remove(source);
+        }
         finish_if_unused(state);
     }
 }

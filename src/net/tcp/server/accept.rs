@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::gate::Entry;
 use super::listener::Listener;
 use crate::event_loop::layer::{DrainRegistration, Drainable, PendingOutput};
 use crate::net::Address;
@@ -15,7 +16,7 @@ use crate::net::tcp::connection::{Detached, Session};
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::limits::Limits;
 use crate::net::tcp::options::MakeFilters;
-use crate::net::tcp::owner::{Admission, Owner};
+use crate::net::tcp::owner::Owner;
 use crate::net::tcp::transport::Stream;
 use crate::{Context, Interest, WatchId};
 
@@ -33,7 +34,7 @@ pub(super) struct Accepted {
     peer: Address,
     limits: Arc<Limits>,
     filters: MakeFilters,
-    admission: Admission,
+    entry: Entry,
 }
 
 /// Chooses a loop for a new connection, and has the connection opened there.
@@ -149,15 +150,15 @@ impl Acceptor {
             }
             Err(error) => return Err(error),
         };
-        // Past the limit, the socket is closed at once.
-        if let Some(admission) = listener.listening.registry.admit() {
+        // A socket that is refused is closed at once.
+        if let Some(entry) = listener.gate.enter(cx, &listener.listening.registry, &peer) {
             listener.options.pass_on(&listener.socket, &socket, &peer);
             let accepted = Accepted {
                 stream: Stream::new(socket),
                 peer,
                 limits: Arc::clone(&listener.limits),
                 filters: listener.filters.clone(),
-                admission,
+                entry,
             };
             (self.place)(cx, accepted);
         }
@@ -197,18 +198,21 @@ fn resume_later(cx: &mut Context, watch: WatchId) {
 
 impl Accepted {
     /// Makes the connection's filters and its session, and puts it on this loop. The session is made last,
-    /// since it is owed `on_close` from then on.
+    /// since it is owed `on_close` from then on. A proxy's connection first waits here for its header.
     pub(super) fn open(
         self,
         cx: &mut Context,
-        make_session: impl FnOnce(ConnectionId) -> Box<dyn Session>,
+        make_session: impl FnOnce(ConnectionId) -> Box<dyn Session> + 'static,
     ) {
-        let Accepted { stream, peer, limits, filters, admission } = self;
-        let owner = Owner::Server(admission);
-        let name = owner.session_type().name;
-        let id = ConnectionId::next();
-        let detached = Detached::new(id, stream, peer, limits, filters.make(), owner, cx.now());
-        let session = cx.run_as(name, |_| make_session(id));
-        detached.open(cx, session, |_| ());
+        let Accepted { stream, peer, limits, filters, entry } = self;
+        let timeout = limits.handshake_timeout;
+        entry.complete(cx, stream, peer, timeout, move |cx, stream, peer, admission| {
+            let owner = Owner::Server(admission);
+            let name = owner.session_type().name;
+            let id = ConnectionId::next();
+            let detached = Detached::new(id, stream, peer, limits, filters.make(), owner, cx.now());
+            let session = cx.run_as(name, |_| make_session(id));
+            detached.open(cx, session, |_| ());
+        });
     }
 }

@@ -48,7 +48,7 @@ impl Distributor {
     /// Opens the connection on the least loaded loop, or on this one if that refuses it.
     fn place(&self, cx: &mut Context, accepted: Accepted) {
         let make_session = Arc::clone(&self.make_session);
-        let open = move |cx: &mut Context| accepted.open(cx, &*make_session);
+        let open = move |cx: &mut Context| accepted.open(cx, move |id| make_session(id));
         if let Err(refused) = self.loops.pick().try_post(open) {
             cx.defer(refused.into_inner());
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::gate::Gate;
 use crate::net::open::SocketFile;
 use crate::net::stream_options::ListenerOptions;
 use crate::net::tcp::limits::Limits;
@@ -20,6 +21,7 @@ pub(super) struct Listener {
     pub(super) options: ListenerOptions,
     pub(super) limits: Arc<Limits>,
     pub(super) filters: MakeFilters,
+    pub(super) gate: Arc<Gate>,
     pub(super) on_drop: OnDrop,
     pub(super) listening: Listening,
 }

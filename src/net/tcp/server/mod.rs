@@ -2,7 +2,9 @@
 
 mod accept;
 mod distribute;
+mod gate;
 mod listener;
+mod proxy;
 mod rebalance;
 
 use std::any::Any;
@@ -15,6 +17,7 @@ use std::{fmt, io};
 
 use self::accept::Accepted;
 use self::distribute::MakeSession;
+use self::gate::{Gate, GateOptions};
 use self::listener::{Listener, OnDrop};
 use super::connection::{self, Connection, Session, Visit};
 use super::id::ConnectionId;
@@ -26,6 +29,7 @@ use crate::net::stream_options::ListenerOptions;
 use crate::net::{Address, ToAddresses, open};
 use crate::platform::Socket;
 use crate::sys::ForkMark;
+use crate::util::Hook;
 use crate::{CallError, Context, LoopGroup};
 
 /// A listening socket and the options of a [`TcpServer`]. Finish with one of the `serve` methods.
@@ -39,7 +43,8 @@ pub struct TcpServerBuilder {
     socket: Socket,
     /// Tells whether the process has forked since the socket was bound. `None` for a listener of the user's.
     bound: Option<ForkMark>,
-    max_connections: usize,
+    backlog: Option<usize>,
+    gate: GateOptions,
     memory_budget: Option<usize>,
     options: Options,
 }
@@ -107,8 +112,87 @@ pub struct TcpServer {
 
 impl TcpServerBuilder {
     /// Past this many connections, new ones are closed at once. The default is 100,000.
-    pub fn max_connections(self, max_connections: usize) -> TcpServerBuilder {
-        TcpServerBuilder { max_connections, ..self }
+    pub fn max_connections(mut self, max_connections: usize) -> TcpServerBuilder {
+        self.gate.limits.total = max_connections;
+        self
+    }
+
+    /// Past this many connections from one address, its new ones are closed at once. By default
+    /// there is no limit. A connection counts until its socket has closed.
+    ///
+    /// With the [PROXY protocol](Self::proxy_protocol), the address is the client's. All of an IPv6
+    /// /64 counts as one address. An IPv4 address counts as itself, even if it is mapped or is under
+    /// NAT64's `64:ff9b::/96`.
+    ///
+    /// A Unix listener refuses this with `Unsupported`, unless it uses the PROXY protocol.
+    pub fn max_connections_per_address(mut self, max_connections: usize) -> TcpServerBuilder {
+        self.gate.limits.per_address = Some(max_connections);
+        self
+    }
+
+    /// Calls `admit` with each new peer's address, before any filter or session is made for it.
+    ///
+    /// If it returns `false` or panics, the connection is closed and counted as
+    /// [`refused`](TcpStats::refused). It runs on one of the server's loops, so it must not block.
+    /// A peer that it admits may still be refused by a limit.
+    ///
+    /// The address is the one that [`Connection::peer_addr`] would give. So with the
+    /// [PROXY protocol](Self::proxy_protocol) it is the client's, and on an IPv6 listener an IPv4
+    /// peer's is mapped.
+    ///
+    /// ```
+    /// use punctual::net::TcpServer;
+    ///
+    /// let builder = TcpServer::bind("127.0.0.1:0")?
+    ///     .admit(|peer| peer.as_ip().is_some_and(|peer| peer.ip().to_canonical().is_loopback()));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn admit(
+        mut self,
+        admit: impl Fn(&Address) -> bool + Send + Sync + 'static,
+    ) -> TcpServerBuilder {
+        self.gate.admit = Some(Hook(Arc::new(admit)));
+        self
+    }
+
+    /// Expects a PROXY protocol header, of version 1 or 2, at the start of each connection from one
+    /// of `proxies`. [`Connection::peer_addr`] is then the client that the header names, or the proxy
+    /// if it names none, as in a health check. The header comes before any filter, such as TLS.
+    ///
+    /// Each entry is an IP address, a network such as `10.0.0.0/8`, or `unix` for every peer of a
+    /// Unix listener. Any other peer is an ordinary client, whose bytes are never taken as a header.
+    /// **A listed peer can claim any address**, so list only your own proxies.
+    ///
+    /// A proxy has the [`handshake_timeout`](Self::handshake_timeout) to send a valid header of up
+    /// to 4 KiB. Otherwise its connection is reset, gets no session, and is counted in
+    /// [`bad_proxy_headers`](TcpStats::bad_proxy_headers). Meanwhile it counts against
+    /// [`max_connections`](Self::max_connections).
+    ///
+    /// Serving fails with `InvalidInput` if an entry is invalid, or if none is of the listener's
+    /// kind, IP or Unix. An empty list, the default, turns the protocol off.
+    ///
+    /// ```
+    /// use punctual::net::TcpServer;
+    ///
+    /// let builder = TcpServer::bind("127.0.0.1:0")?.proxy_protocol(["10.0.0.0/8", "2001:db8::7"]);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn proxy_protocol(
+        mut self,
+        proxies: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> TcpServerBuilder {
+        self.gate.proxies = proxies.into_iter().map(|proxy| proxy.as_ref().to_owned()).collect();
+        self
+    }
+
+    /// Sets how many connections may wait in the system to be accepted, from when serving starts.
+    /// By default that is as many as the system allows, and an adopted listener keeps its own.
+    ///
+    /// The number is clamped to between 1 and 65,535, and the system may adjust it: Linux holds one
+    /// more, and allows up to `net.core.somaxconn`. Windows cannot change the backlog of a socket
+    /// that is listening, so there serving fails with `Unsupported`.
+    pub fn backlog(self, connections: usize) -> TcpServerBuilder {
+        TcpServerBuilder { backlog: Some(connections), ..self }
     }
 
     /// Limits the memory that all the server's connections hold together: unused input, queued
@@ -180,7 +264,7 @@ impl TcpServerBuilder {
         let place = move |cx: &mut Context, accepted: Accepted| {
             let make_session = Rc::clone(&make_session);
             cx.defer(move |cx| {
-                accepted.open(cx, |id| Box::new(make_session.borrow_mut().make(id)))
+                accepted.open(cx, move |id| Box::new(make_session.borrow_mut().make(id)))
             });
         };
         accept::start(cx, listener, Box::new(place));
@@ -192,7 +276,8 @@ impl TcpServerBuilder {
             socket,
             file: None,
             bound: None,
-            max_connections: 100_000,
+            backlog: None,
+            gate: GateOptions::default(),
             memory_budget: None,
             options: Options::default(),
         }
@@ -212,8 +297,12 @@ impl TcpServerBuilder {
         let address = Address::of(&self.socket.local_addr()?);
         let socket_options = ListenerOptions::set(&self.socket, self.options.socket)?;
         self.socket.set_nonblocking()?;
-        let TcpServerBuilder { file, socket, bound, max_connections, memory_budget, options } =
-            self;
+        let TcpServerBuilder { file, socket, bound, backlog, gate, memory_budget, options } = self;
+        let limits = gate.limits;
+        let gate = Arc::new(Gate::new(gate, &address)?);
+        if let Some(backlog) = backlog {
+            open::set_backlog(&socket, backlog)?;
+        }
         let budget =
             memory_budget.unwrap_or_else(|| Budget::default_limit(&socket, &options.limits));
         let (done, busy) = Done::new();
@@ -223,8 +312,9 @@ impl TcpServerBuilder {
             options: socket_options,
             limits: Arc::new(options.limits),
             filters: options.filters,
+            gate,
             on_drop: OnDrop::of(bound),
-            listening: ServerRegistry::open(max_connections, budget, SessionType::of::<S>(), busy),
+            listening: ServerRegistry::open(limits, budget, SessionType::of::<S>(), busy),
         };
         let registry = Arc::clone(&listener.listening.registry);
         Ok((TcpServer { registry, address, loops, done }, Arc::new(listener)))
@@ -272,7 +362,8 @@ impl TcpServer {
         &self.address
     }
 
-    /// How many connections it has, counting those still closing.
+    /// How many connections it has, counting those still closing, and those that wait for a PROXY
+    /// header.
     pub fn connections(&self) -> usize {
         self.registry.connections()
     }
@@ -329,7 +420,8 @@ impl TcpServer {
     /// The server accepts the connections that are waiting in the backlog, and stops listening. It
     /// offers each session the input that has already arrived, and then calls its
     /// [`on_shutdown`](Session::on_shutdown), which by default waits for the session's work, sends
-    /// what is queued and closes. Connections that are still open after `grace` are cut off.
+    /// what is queued and closes. Connections that are still open after `grace` are cut off. A proxy's
+    /// connection whose [header](TcpServerBuilder::proxy_protocol) has not arrived is reset at once.
     ///
     /// To learn when it has finished, use [`wait`](Self::wait) or [`on_done`](Self::on_done).
     pub fn shutdown(&self, grace: Duration) {
@@ -337,7 +429,10 @@ impl TcpServer {
         for handle in self.registry.begin_shutdown(deadline) {
             let registry = Arc::clone(&self.registry);
             // A loop that refuses has closed all the connections that it had.
-            _ = handle.post(move |cx| connection::shut_down_server(cx, registry));
+            _ = handle.post(move |cx| {
+                proxy::shut_down_server(cx, &registry);
+                connection::shut_down_server(cx, registry);
+            });
         }
     }
 

@@ -11,9 +11,6 @@ use crate::sim::network::tcp::{Phase, Stream, Verdict};
 use crate::sim::network::trace::PacketEvent;
 use crate::sim::network::wire::{Body, Packet, Segment, as_seen_from, unmapped};
 
-/// Linux's default for `somaxconn`.
-const BACKLOG: usize = 4_096;
-
 /// The program's calls.
 impl Kernel {
     /// Makes a stream for `to`. It sends nothing until `start_connecting`, so that it can be given
@@ -141,7 +138,7 @@ impl Kernel {
             self.send(packet.reply(host, Body::Segment(Segment::Reset)));
             return;
         };
-        if queue_len >= BACKLOG {
+        if queue_len >= self.sockets[&listener].options.accept_queue_limit {
             self.lose(packet, "the listener's backlog is full");
             return;
         }
