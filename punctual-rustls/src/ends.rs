@@ -5,10 +5,13 @@ use std::net::Ipv6Addr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustls::pki_types::ServerName;
+use rustls::server::ClientHello;
 use rustls::{ClientConfig, ServerConfig};
 
+use crate::chooser::{Chooser, LookUp};
 use crate::filter::Tls;
 use crate::handshakes::Handshakes;
+use crate::look_ups::LookUps;
 
 /// Makes the [`Tls`] filter for each of a server's connections.
 ///
@@ -67,8 +70,16 @@ use crate::handshakes::Handshakes;
 /// ```
 #[derive(Clone, Debug)]
 pub struct TlsServer {
-    config: Arc<Mutex<Arc<ServerConfig>>>,
+    source: Arc<Mutex<Source>>,
     handshakes: Handshakes,
+    look_ups: LookUps,
+}
+
+/// Where a server gets the configuration for a new connection.
+#[derive(Clone, Debug)]
+enum Source {
+    Fixed(Arc<ServerConfig>),
+    LookUp(LookUp),
 }
 
 /// Makes the [`Tls`] filter for each connection to one server.
@@ -147,7 +158,66 @@ pub struct TlsClient {
 impl TlsServer {
     /// Serves with `config`, which says which certificates, protocols and clients to accept.
     pub fn new(config: impl Into<Arc<ServerConfig>>) -> TlsServer {
-        TlsServer { config: Arc::new(Mutex::new(config.into())), handshakes: Handshakes::shared() }
+        TlsServer::from_source(Source::Fixed(config.into()))
+    }
+
+    /// Serves each client with the configuration that `look_up` chooses, once its hello has arrived.
+    ///
+    /// `look_up` may block on a file, a database or another service. It runs on [threads of its
+    /// own](LookUps), once for each connection, even one that would resume a session.
+    ///
+    /// | what it does | the client's alert | the session's close reason |
+    /// | --- | --- | --- |
+    /// | returns `Ok(None)` | `unrecognized_name` | `HandshakeFailed`, with `NotFound` and the name |
+    /// | returns an error | `internal_error` | `HandshakeFailed`, with that error |
+    /// | panics | none | `Panicked` |
+    /// | never returns | none | `HandshakeFailed`, with `TimedOut`, a minute after `handshake_timeout` |
+    ///
+    /// Nothing can interrupt `look_up`, and it keeps its thread until it returns. So give whatever
+    /// it waits for a time limit.
+    ///
+    /// The server name is the peer's text. rustls has checked that it is a DNS name and made it
+    /// lower case, so it has only letters, digits, `-`, `_` and single dots, and starts with no dot.
+    ///
+    /// The library caches nothing. A client can resume only if its second configuration has the
+    /// first one's `session_storage` or `ticketer`, so keep each name's configuration, or share those.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use std::io::ErrorKind;
+    /// use std::path::Path;
+    /// use std::sync::Arc;
+    /// use punctual_rustls::{TlsServer, with_pem_files};
+    ///
+    /// let provider = rustls::crypto::aws_lc_rs::default_provider();
+    /// let builder = rustls::ServerConfig::builder_with_provider(provider.into())
+    ///     .with_safe_default_protocol_versions()?
+    ///     .with_no_client_auth();
+    /// let tls = TlsServer::with_look_up(move |hello| {
+    ///     let Some(name) = hello.server_name() else { return Ok(None) };
+    ///     // A DNS name has no slash and is never "..", so the path stays in the folder.
+    ///     let site = Path::new("sites").join(name);
+    ///     match with_pem_files(builder.clone(), site.join("chain.pem"), site.join("key.pem")) {
+    ///         Ok(config) => Ok(Some(Arc::new(config))),
+    ///         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+    ///         Err(error) => Err(error),
+    ///     }
+    /// });
+    /// # Ok::<(), rustls::Error>(())
+    /// ```
+    pub fn with_look_up<F>(look_up: F) -> TlsServer
+    where
+        F: Fn(&ClientHello<'_>) -> io::Result<Option<Arc<ServerConfig>>> + Send + Sync + 'static,
+    {
+        TlsServer::from_source(Source::LookUp(LookUp(Arc::new(look_up))))
+    }
+
+    /// Runs its [look-ups](Self::with_look_up) on these threads, in place of those that the process
+    /// shares.
+    #[must_use]
+    pub fn look_ups(self, look_ups: LookUps) -> TlsServer {
+        TlsServer { look_ups, ..self }
     }
 
     /// Runs its handshakes on these threads, in place of those that the process shares.
@@ -158,20 +228,35 @@ impl TlsServer {
 
     /// Makes the filter for one connection. This is quick: the work comes later, off the loop.
     pub fn accept(&self) -> Tls {
-        Tls::server(Arc::clone(&self.config()), self.handshakes.clone())
+        let source = self.source().clone();
+        let handshakes = self.handshakes.clone();
+        match source {
+            Source::Fixed(config) => Tls::server(config, handshakes),
+            Source::LookUp(look_up) => {
+                Tls::choosing_server(Chooser::new(look_up, self.look_ups.0.clone()), handshakes)
+            }
+        }
     }
 
     /// Uses `config` for new connections, as when a certificate has been renewed. Those that have
-    /// been accepted keep theirs.
+    /// been accepted keep theirs. If the server had a [look-up](Self::with_look_up), this replaces it.
     ///
     /// For clients to resume their earlier sessions, give it the old one's `session_storage` and `ticketer`.
     pub fn set_config(&self, config: impl Into<Arc<ServerConfig>>) {
-        let mut config = config.into();
-        std::mem::swap(&mut *self.config(), &mut config);
+        let mut source = Source::Fixed(config.into());
+        std::mem::swap(&mut *self.source(), &mut source);
     }
 
-    fn config(&self) -> MutexGuard<'_, Arc<ServerConfig>> {
-        self.config.lock().unwrap_or_else(PoisonError::into_inner)
+    fn from_source(source: Source) -> TlsServer {
+        TlsServer {
+            source: Arc::new(Mutex::new(source)),
+            handshakes: Handshakes::shared(),
+            look_ups: LookUps::shared(),
+        }
+    }
+
+    fn source(&self) -> MutexGuard<'_, Source> {
+        self.source.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

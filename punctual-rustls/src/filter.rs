@@ -8,15 +8,17 @@ use punctual::BlockingPool;
 use punctual::net::{Decoded, Filter};
 use rustls::client::UnbufferedClientConnection;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::server::{Acceptor, UnbufferedServerConnection};
+use rustls::server::UnbufferedServerConnection;
 use rustls::{
     ClientConfig, CommonState, Error, HandshakeKind, ProtocolVersion, ServerConfig,
     SupportedCipherSuite,
 };
 
+use crate::chooser::{Chooser, Progress};
 use crate::engine::{Engine, Side, Then, extend_sparingly, invalid};
-use crate::handshakes::{Handshakes, Permit};
-use crate::record;
+use crate::handshakes::Handshakes;
+use crate::threads::Permit;
+use crate::{hello, record};
 
 /// One connection's TLS, made by [`TlsServer::accept`](crate::TlsServer::accept) or
 /// [`TlsClient::connect`](crate::TlsClient::connect).
@@ -45,6 +47,10 @@ pub struct Tls {
 /// The engine is made off the loop, since a client's makes its key shares then.
 #[allow(clippy::large_enum_variant, reason = "a filter is boxed already")]
 enum Stage {
+    /// A server has yet to learn which configuration to use.
+    Choosing(Chooser),
+    /// It has one, and has yet to give the engine the records of the hello.
+    Chosen(Arc<ServerConfig>, Vec<u8>),
     Accepting(Arc<ServerConfig>),
     Connecting(Arc<ClientConfig>, ServerName<'static>),
     Running(Engine),
@@ -59,8 +65,16 @@ enum Admission {
 
 impl Tls {
     pub(crate) fn server(config: Arc<ServerConfig>, handshakes: Handshakes) -> Tls {
+        Tls::server_at(Stage::Accepting(config), handshakes)
+    }
+
+    pub(crate) fn choosing_server(chooser: Chooser, handshakes: Handshakes) -> Tls {
+        Tls::server_at(Stage::Choosing(chooser), handshakes)
+    }
+
+    fn server_at(stage: Stage, handshakes: Handshakes) -> Tls {
         Tls {
-            stage: Stage::Accepting(config),
+            stage,
             server_name: None,
             hello: Some(Vec::new()),
             handshakes,
@@ -125,14 +139,36 @@ impl Tls {
         }
     }
 
-    /// The length of what the engine is to be given next. A client starts from nothing.
+    /// How much of `input` the engine is to be given next. A client starts from nothing, and a server
+    /// that has chosen from the hello that it holds.
     #[inline]
     fn next_record(&self, input: &[u8]) -> io::Result<Option<usize>> {
-        if matches!(self.stage, Stage::Connecting(..)) { Ok(Some(0)) } else { record::first(input) }
+        match self.stage {
+            Stage::Connecting(..) | Stage::Chosen(..) => Ok(Some(0)),
+            _ => record::first(input),
+        }
+    }
+
+    /// Does nothing once the configuration is known.
+    #[cold]
+    fn choose(&mut self, input: &[u8], out: &mut Decoded) -> io::Result<usize> {
+        let Stage::Choosing(chooser) = &mut self.stage else { return Ok(0) };
+        match chooser.decode(input, &mut out.reply)? {
+            Progress::Used(used) => Ok(used),
+            Progress::Chosen { used, config, hello } => {
+                self.stage = Stage::Chosen(config, hello);
+                Ok(used)
+            }
+        }
     }
 
     #[cold]
     fn shake_hands(&mut self, record: &mut [u8], out: &mut Decoded) -> io::Result<()> {
+        if let Stage::Chosen(config, hello) = &mut self.stage {
+            let mut hello = mem::take(hello);
+            self.stage = Stage::Accepting(Arc::clone(config));
+            return self.shake_hands(&mut hello, out);
+        }
         self.start_engine()?;
         if let Some(hello) = &mut self.hello {
             extend_sparingly(hello, record);
@@ -150,7 +186,7 @@ impl Tls {
         Ok(())
     }
 
-    /// Does nothing if the engine is running.
+    /// Does nothing if the engine is running, or a look-up comes first.
     fn start_engine(&mut self) -> io::Result<()> {
         let side = match &self.stage {
             Stage::Accepting(config) => {
@@ -159,7 +195,7 @@ impl Tls {
             Stage::Connecting(config, name) => {
                 UnbufferedClientConnection::new(Arc::clone(config), name.clone()).map(Side::Client)
             }
-            Stage::Running(_) => return Ok(()),
+            Stage::Choosing(_) | Stage::Chosen(..) | Stage::Running(_) => return Ok(()),
         };
         self.stage = Stage::Running(Engine::new(side.map_err(invalid)?));
         Ok(())
@@ -178,19 +214,17 @@ impl Tls {
 }
 
 /// The name that a client asks for, in the records of a hello that the engine has accepted.
-fn server_name_in(mut records: &[u8]) -> Option<Box<str>> {
-    let mut acceptor = Acceptor::default();
-    while let Ok(1..) = acceptor.read_tls(&mut records) {
-        if let Some(hello) = acceptor.accept().ok()? {
-            return hello.client_hello().server_name().map(Into::into);
-        }
-    }
-    None
+fn server_name_in(records: &[u8]) -> Option<Box<str>> {
+    let accepted = hello::parse(records, &mut Vec::new()).ok()?;
+    accepted.client_hello().server_name().map(Into::into)
 }
 
 impl Filter for Tls {
     #[inline]
     fn decode(&mut self, input: &mut [u8], out: &mut Decoded) -> io::Result<usize> {
+        if let Stage::Choosing(_) = self.stage {
+            return self.choose(input, out);
+        }
         let len = match self.next_record(input) {
             Ok(Some(len)) => len,
             Ok(None) => return Ok(0),
@@ -229,20 +263,25 @@ impl Filter for Tls {
     /// Part of a record, or bytes that are not TLS, cost no job.
     #[inline]
     fn offload(&mut self, input: &[u8]) -> io::Result<Option<BlockingPool>> {
+        if let Stage::Choosing(chooser) = &mut self.stage {
+            return Ok(chooser.offload(input));
+        }
         if !self.is_handshaking() || !matches!(self.next_record(input), Ok(Some(_))) {
             return Ok(None);
         }
         if let Admission::Needed = self.admission {
-            self.admission = Admission::Granted(self.handshakes.admit()?);
+            self.admission = Admission::Granted(self.handshakes.0.admit()?);
         }
-        Ok(Some(self.handshakes.pool()))
+        Ok(Some(self.handshakes.0.pool()))
     }
 
     #[inline]
     fn held_input(&self) -> usize {
         match &self.stage {
             Stage::Running(engine) => engine.held() + self.hello.as_ref().map_or(0, Vec::capacity),
-            _ => 0,
+            Stage::Choosing(chooser) => chooser.held(),
+            Stage::Chosen(_, hello) => hello.capacity(),
+            Stage::Accepting(_) | Stage::Connecting(..) => 0,
         }
     }
 }

@@ -1,18 +1,20 @@
 //! The threads on which handshakes run, and the limit on how many may wait for them.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use punctual::{BlockingPool, HostLocal};
+use punctual::HostLocal;
 
+use crate::threads::{LimitedPool, Threads};
+
+const WORK: &str = "TLS handshakes";
 /// With RSA keys, that is about a second's work.
 const WAITING_FOR_EACH_THREAD: usize = 1_024;
 
-static DEFAULT: HostLocal<Shared> = HostLocal::new(|| {
+static DEFAULT: HostLocal<LimitedPool> = HostLocal::new(|| {
     let threads = punctual::available_parallelism().map_or(1, NonZero::get);
-    Shared::new(threads, threads * WAITING_FOR_EACH_THREAD).expect("it has a thread")
+    LimitedPool::new(WORK, threads, threads * WAITING_FOR_EACH_THREAD).expect("it has a thread")
 });
 
 /// The threads on which TLS handshakes run, and the limit on how many may wait for them.
@@ -42,27 +44,7 @@ static DEFAULT: HostLocal<Shared> = HostLocal::new(|| {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Handshakes(Choice);
-
-#[derive(Clone, Debug)]
-enum Choice {
-    /// This is looked up for each use, since one `TlsServer` may serve on several simulated hosts.
-    Default,
-    Own(Arc<Shared>),
-}
-
-#[derive(Debug)]
-struct Shared {
-    /// It has no limit of its own. Refusing the later steps of a handshake would waste its signature,
-    /// and a connection has only one job at a time.
-    pool: BlockingPool,
-    limit: usize,
-    admitted: AtomicUsize,
-}
-
-/// Counts a new handshake against the limit, until it is dropped.
-#[derive(Debug)]
-pub(crate) struct Permit(Arc<Shared>);
+pub struct Handshakes(pub(crate) Threads);
 
 impl Handshakes {
     /// Allows up to `threads` threads, and up to `waiting` more new handshakes in the queue for
@@ -75,49 +57,12 @@ impl Handshakes {
     ///
     /// `InvalidInput` for no threads.
     pub fn new(threads: usize, waiting: usize) -> io::Result<Handshakes> {
-        Ok(Handshakes(Choice::Own(Arc::new(Shared::new(threads, waiting)?))))
+        Ok(Handshakes(Threads::Own(Arc::new(LimitedPool::new(WORK, threads, waiting)?))))
     }
 
     pub(crate) fn shared() -> Handshakes {
         // Counting the processors reads files, which should not wait for a loop's first handshake.
         DEFAULT.get();
-        Handshakes(Choice::Default)
-    }
-
-    pub(crate) fn pool(&self) -> BlockingPool {
-        self.threads().pool.clone()
-    }
-
-    pub(crate) fn admit(&self) -> io::Result<Permit> {
-        let shared = self.threads();
-        let limit = shared.limit;
-        let before = shared.admitted.fetch_add(1, Relaxed);
-        // On a refusal, dropping it undoes the count.
-        let permit = Permit(shared);
-        if before >= limit {
-            let message = format!("{limit} TLS handshakes are waiting or running already");
-            return Err(io::Error::new(ErrorKind::WouldBlock, message));
-        }
-        Ok(permit)
-    }
-
-    fn threads(&self) -> Arc<Shared> {
-        match &self.0 {
-            Choice::Default => DEFAULT.get(),
-            Choice::Own(shared) => Arc::clone(shared),
-        }
-    }
-}
-
-impl Shared {
-    fn new(threads: usize, waiting: usize) -> io::Result<Shared> {
-        let pool = BlockingPool::background(threads, usize::MAX)?;
-        Ok(Shared { pool, limit: threads.saturating_add(waiting), admitted: 0.into() })
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.admitted.fetch_sub(1, Relaxed);
+        Handshakes(Threads::Default(&DEFAULT))
     }
 }

@@ -35,17 +35,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! A server with many host names can [look up](TlsServer::with_look_up) each client's certificate.
+//!
 //! This crate turns on no crypto provider. Your own dependency on rustls chooses one.
 #![forbid(unsafe_code)]
 
 // Each module imports only from those above it.
 
-mod handshakes;
 mod record;
 mod sections;
+mod threads;
 
 mod engine;
 mod files;
+mod handshakes;
+mod look_ups;
+
+mod hello;
+
+mod chooser;
 
 mod filter;
 
@@ -55,6 +63,7 @@ pub use ends::{TlsClient, TlsServer};
 pub use files::{roots_from_pem_file, with_pem_files};
 pub use filter::Tls;
 pub use handshakes::Handshakes;
+pub use look_ups::LookUps;
 
 /// Compiles and runs the manual's examples.
 #[cfg(doctest)]
