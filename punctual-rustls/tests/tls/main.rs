@@ -7,6 +7,9 @@ mod endings;
 mod files;
 mod handshakes;
 mod hosts;
+mod look_up_hellos;
+mod look_up_waits;
+mod look_ups;
 mod rig;
 #[path = "../common/same.rs"]
 mod same;
