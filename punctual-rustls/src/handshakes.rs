@@ -26,7 +26,8 @@ static DEFAULT: HostLocal<LimitedPool> = HostLocal::new(|| {
 /// [`TlsClient::handshakes`](crate::TlsClient::handshakes).
 ///
 /// Clones share the threads, which start on demand and end when idle. They are a
-/// [background](BlockingPool::background) pool's, so they give way to loops where the system allows.
+/// [background](punctual::BlockingPool::background) pool's, so they give way to loops where the
+/// system allows.
 ///
 /// # Examples
 ///

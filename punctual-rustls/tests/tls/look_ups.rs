@@ -242,7 +242,7 @@ fn look_ups_work_in_a_simulation() {
             let client = TcpClient::to("server:443").filter(move || tls.connect());
             let connect =
                 move |cx: &mut _| Ok(client.clone().connect(cx, || Events::of_echo(None).1));
-            sim.host(&format!("client-of-{name}")).start(connect).unwrap();
+            sim.host(format!("client-of-{name}")).start(connect).unwrap();
             sim.run_for(Duration::from_secs(1)).unwrap();
         };
 
