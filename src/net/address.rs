@@ -76,3 +76,30 @@ impl fmt::Display for Address {
         }
     }
 }
+
+#[cfg(all(feature = "handover", unix))]
+mod saved {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+
+    use super::Address;
+    use crate::net::transit::format::Peer;
+
+    impl Address {
+        pub(in crate::net) fn save(&self) -> Peer {
+            match self {
+                Address::Ip(address) => Peer::Ip((*address).into()),
+                Address::Unix(path) => Peer::Unix(
+                    path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec().into()),
+                ),
+            }
+        }
+
+        pub(in crate::net) fn restore(saved: Peer) -> Address {
+            match saved {
+                Peer::Ip(address) => Address::Ip(address.into()),
+                Peer::Unix(path) => Address::Unix(path.map(|path| OsStr::from_bytes(&path).into())),
+            }
+        }
+    }
+}

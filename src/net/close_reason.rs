@@ -59,6 +59,8 @@ pub enum CloseReason {
     /// It was waiting to [close](super::Connection::close_when_done), and for 30 s the session's
     /// work neither finished nor sent anything. The peer gets a reset.
     WorkTimeout,
+    /// Another process serves it, after a handover. The peer has seen nothing.
+    HandedOver,
 }
 
 /// How many sessions of a server have closed, for each [`CloseReason`].
@@ -66,7 +68,7 @@ pub enum CloseReason {
 pub struct Closes([u64; LABELS.len()]);
 
 /// The name of each reason, at the index that [`Closes::add`] gives it.
-const LABELS: [&str; 17] = [
+const LABELS: [&str; 18] = [
     "closed",
     "peer_closed",
     "aborted",
@@ -84,6 +86,7 @@ const LABELS: [&str; 17] = [
     "message_limit",
     "truncated",
     "work_timeout",
+    "handed_over",
 ];
 
 impl Closes {
@@ -112,6 +115,7 @@ impl Closes {
             CloseReason::MessageLimit => 14,
             CloseReason::Truncated => 15,
             CloseReason::WorkTimeout => 16,
+            CloseReason::HandedOver => 17,
         };
         self.0[index] += 1;
     }
@@ -130,6 +134,7 @@ impl fmt::Display for CloseReason {
             CloseReason::PeerClosed => "closed by the peer",
             CloseReason::Aborted => "aborted by this side",
             CloseReason::Shutdown => "shut down",
+            CloseReason::HandedOver => "handed over to another process",
             CloseReason::IdleTimeout => "idle for too long",
             CloseReason::ReceiveTimeout => "the peer went silent",
             CloseReason::SendTimeout => "the peer stopped reading",

@@ -10,6 +10,7 @@
 //! | send and receive datagrams | [`UdpSocket`] |
 //! | keep state for each UDP peer | [`UdpServer`], with a [`UdpSession`] for each peer |
 //! | talk to one UDP server | [`UdpClient`], with a `UdpSession` too |
+//! | replace a running server, and keep its clients | `Handover`, on Unix with the `handover` feature |
 //! | look up a name without blocking | [`resolve`](fn@resolve) |
 //!
 //! ```
@@ -34,6 +35,8 @@ mod address;
 mod best_error;
 mod close_reason;
 pub(crate) mod dial;
+#[cfg(all(feature = "handover", unix))]
+mod handover;
 pub(crate) mod linger;
 pub(crate) mod open;
 mod resolve;
@@ -41,6 +44,8 @@ mod sessions;
 pub(crate) mod stream_options;
 pub(crate) mod target;
 mod tcp;
+#[cfg(all(feature = "handover", unix))]
+mod transit;
 pub(crate) mod udp;
 
 use std::io;
@@ -54,6 +59,8 @@ pub use address::Address;
 #[doc(no_inline)]
 pub use bytes::Bytes;
 pub use close_reason::{CloseReason, Closes};
+#[cfg(all(feature = "handover", unix))]
+pub use handover::{Handover, HandoverBuilder};
 pub use resolve::resolve;
 pub use sessions::{LocalSessionFactory, SessionFactory};
 pub use target::ToAddresses;

@@ -60,6 +60,12 @@ impl ForkMark {
         ForkMark(FORKS_MADE.load(Relaxed))
     }
 
+    /// Counts as a fork. Another process may be keeping copies of sockets that this one still serves.
+    #[cfg(all(feature = "handover", unix))]
+    pub(crate) fn note_stray_copies() {
+        FORKS_MADE.fetch_add(1, Relaxed);
+    }
+
     /// Whether the process has forked since this mark. If so, another process may have a copy of
     /// any descriptor that was open at the mark.
     pub(crate) fn has_forked_since(self) -> bool {

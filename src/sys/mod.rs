@@ -49,6 +49,8 @@ pub(crate) use poller::{
 pub use poller::{Interest, Source};
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 pub(crate) use socket::Unfilled;
+#[cfg(all(feature = "handover", unix))]
+pub(crate) use socket::passing;
 #[cfg(feature = "net")]
 pub(crate) use socket::{acks, allow_ipv4_too, forked, stream};
 pub(crate) use thread::{Scheduling, Usage, affinity, usage};

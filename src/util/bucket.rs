@@ -46,7 +46,7 @@ impl Bucket {
         self.burst = nanobits(burst);
     }
 
-    #[cfg(feature = "pace")]
+    #[cfg(any(feature = "pace", all(feature = "handover", unix)))]
     pub(crate) fn rate(&self) -> Rate {
         self.rate
     }

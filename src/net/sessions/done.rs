@@ -34,8 +34,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     is_done: bool,
-    /// Dropping one of these runs a callback of [`Done::then`] on its loop.
-    waiters: Vec<Reply<()>>,
+    /// Each of these tells a waiter by being dropped.
+    waiters: Vec<Box<dyn Send>>,
 }
 
 impl Done {
@@ -62,14 +62,19 @@ impl Done {
     /// Runs `f` on this loop once the flag is true, or when the loop shuts down, and never inline. In a
     /// forked child it runs without waiting.
     pub(in crate::net) fn then(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
-        let reply = cx.on_notice(|cx, _| cx.call(f));
+        // Dropping the reply has `f` run soon.
+        let reply: Reply<()> = cx.on_notice(|cx, _| cx.call(f));
+        self.keep_until_done(reply);
+    }
+
+    /// Drops `waiter` once the flag is true. In a forked child that is at once.
+    pub(in crate::net) fn keep_until_done(&self, waiter: impl Send + 'static) {
         if self.process.is_current() {
             let mut state = lock(&self.shared.state);
             if !state.is_done {
-                state.waiters.push(reply);
+                state.waiters.push(Box::new(waiter));
             }
         }
-        // If `reply` was not kept, it is dropped here, which has `f` run soon.
     }
 }
 

@@ -15,3 +15,8 @@ pub(super) use pass::Pass;
 pub(super) use table::Table;
 pub(super) use timer_set::{NextTimer, TimerOptions, TimerPlan, TimerSet};
 pub(super) use visits::VisitCursor;
+
+/// The error of a session that has no `restore` of its own.
+pub(super) fn cannot_restore() -> std::io::Error {
+    std::io::Error::new(std::io::ErrorKind::Unsupported, "the session's type has no `restore`")
+}

@@ -38,4 +38,6 @@ pub use freeing::release;
 pub use id::ConnectionId;
 pub use limits::{AfterTimeout, TimeoutKind};
 pub use owner::TcpStats;
+#[cfg(all(feature = "handover", unix))]
+pub(super) use server::{EnrolledTcp, Outgoing, TcpDeparture, TcpSlot};
 pub use server::{TcpServer, TcpServerBuilder};

@@ -14,5 +14,7 @@ pub use server::{
     Peer, PeerId, PeerSender, PeerTimer, PeerTimerBuilder, SessionKey, UdpClient, UdpClientBuilder,
     UdpServer, UdpServerBuilder, UdpSession,
 };
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net) use server::{Relayed, UdpArrival, UdpDeparture, UdpSlot};
 pub use socket::{UdpSocket, UdpSocketBuilder};
 pub use stats::UdpStats;

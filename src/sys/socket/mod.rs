@@ -2,6 +2,8 @@
 
 pub(crate) mod acks;
 pub(crate) mod forked;
+#[cfg(all(feature = "handover", unix))]
+pub(crate) mod passing;
 pub(crate) mod stream;
 #[cfg(any(feature = "hyper", feature = "tokio"))]
 mod unfilled;

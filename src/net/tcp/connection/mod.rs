@@ -24,6 +24,8 @@ use bytes::Bytes;
 
 #[cfg(feature = "broadcast")]
 pub(crate) use self::driver::Attachment;
+#[cfg(all(feature = "handover", unix))]
+pub(super) use self::driver::handover;
 pub use self::driver::{ConnectionTimer, SendError};
 pub(super) use self::driver::{
     Detached, Profile, Profiling, Visit, shut_down_server, start_profiling, visit_sessions,

@@ -1,6 +1,7 @@
 //! What a user writes for each connection.
 
 use std::any::Any;
+use std::io;
 
 use super::Connection;
 use crate::Context;
@@ -111,13 +112,34 @@ pub trait Session: Any {
         conn.close_when_done();
     }
 
-    /// The connection is about to [move](Connection::move_to) to another loop. The connection's own
-    /// timers go with it. Release here anything else that the session has on this loop.
+    /// The connection is about to [move](Connection::move_to) to another loop, or to be handed to
+    /// another process. Release here whatever the session has on this loop, apart from the connection's
+    /// own timers.
     fn on_leave(&mut self, conn: &mut Connection<'_>) {}
 
-    /// The connection has moved to its new loop, or is back on the old one because the new one
-    /// refused it.
+    /// The connection has come to its new loop or process, or is back because that refused it.
     fn on_arrive(&mut self, conn: &mut Connection<'_>) {}
+
+    /// A new process wants the connection, in a handover. Returns the session's state, of up to 1 MiB,
+    /// for that process's [`restore`](Self::restore). By default it returns `None`, which keeps the
+    /// connection here. It may be asked again.
+    ///
+    /// After `Some`, the session gets [`on_leave`](Self::on_leave). Then it gets `on_close` with
+    /// [`HandedOver`](CloseReason::HandedOver), or `on_arrive` if the connection stays after all.
+    fn save(&mut self, conn: &mut Connection<'_>) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Gives a newly made session the state that the old process [saved](Self::save). It then gets
+    /// [`on_arrive`](Self::on_arrive) in place of `on_open`, and must set its timers there. If the
+    /// connection does not come after all, it gets only `on_close`.
+    ///
+    /// # Errors
+    ///
+    /// An error, which is the default, leaves the connection with the old process.
+    fn restore(&mut self, state: &[u8]) -> io::Result<()> {
+        Err(crate::net::sessions::cannot_restore())
+    }
 
     /// The connection is over. This is called exactly once and last, even after a panic or when the
     /// loop is dropped.

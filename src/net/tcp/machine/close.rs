@@ -35,6 +35,8 @@ pub(in crate::net::tcp) enum Teardown {
     Reset,
     /// Only after a wait. The peer may still be sending, and closing now would reset it.
     Linger,
+    /// With no call but `close`. Another process has the socket, and any other call would act on that too.
+    Release,
 }
 
 /// Which end of the connection this is.
@@ -208,6 +210,7 @@ impl Machine {
             && self.writing != Writing::Failed
             && self.may_peer_send();
         match reason {
+            CloseReason::HandedOver => Teardown::Release,
             _ if has_lost_output => Teardown::Reset,
             Aborted | MemoryBudget | Panicked | SendLimit | WorkTimeout => Teardown::Reset,
             Closed | PeerClosed | Shutdown | Truncated if may_peer_send => Teardown::Linger,

@@ -54,6 +54,8 @@ mod departure;
 mod encode;
 mod events;
 mod gather;
+#[cfg(all(feature = "handover", unix))]
+mod handover;
 mod input;
 mod offer;
 mod output;

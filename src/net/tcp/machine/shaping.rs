@@ -130,6 +130,19 @@ impl Machine {
     }
 }
 
+// The settings, for a handover.
+#[cfg(all(feature = "handover", unix))]
+impl Machine {
+    pub(super) fn merge_delay(&self) -> Duration {
+        let merge = self.shaping().and_then(|shaping| shaping.merge.as_ref());
+        merge.map_or(Duration::ZERO, |merge| merge.period + merge.slack)
+    }
+
+    pub(super) fn rate_limit(&self) -> Rate {
+        self.throttle().map_or(Rate::UNLIMITED, |throttle| throttle.bucket.rate())
+    }
+}
+
 // The merge delay.
 impl Machine {
     #[inline]

@@ -56,6 +56,12 @@ impl GracefulClose {
     pub(super) fn has_final_reads(&self) -> bool {
         self.final_reads != FinalReads::Done
     }
+
+    /// Whether nothing but `closes_when_done` has a say in how the stream ends.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn is_plain(&self) -> bool {
+        !(self.is_joined || self.aborts_when_sent || self.is_truncated)
+    }
 }
 
 impl Machine {

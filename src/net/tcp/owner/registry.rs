@@ -38,6 +38,8 @@ struct State {
     /// Held while there is a listener or a connection.
     busy: Option<Busy>,
     is_listening: bool,
+    /// The server has not been told to stop accepting.
+    is_accepting: bool,
     /// Tells the loop that accepts to stop.
     stop_accepting: Option<Reply<()>>,
     /// Every loop that has had one of the connections.
@@ -115,6 +117,7 @@ impl ServerRegistry {
             shared_ticket: Weak::new(),
             busy: Some(busy),
             is_listening: true,
+            is_accepting: true,
             stop_accepting: None,
             loops: Vec::new(),
             shutdown: None,
@@ -171,13 +174,29 @@ impl ServerRegistry {
         lock(&self.state).stats.bad_proxy_headers += 1;
     }
 
-    /// Sends `stop_accepting` when the server shuts down, which it may have already.
-    pub(in crate::net::tcp) fn on_shutdown(&self, stop_accepting: Reply<()>) {
+    /// Sends `stop_accepting` when the server is to stop accepting, which may be now.
+    pub(in crate::net::tcp) fn when_to_stop_accepting(&self, stop_accepting: Reply<()>) {
         let mut state = lock(&self.state);
-        match state.shutdown {
-            Some(_) => stop_accepting.send(()),
-            None => state.stop_accepting = Some(stop_accepting),
+        if state.is_accepting {
+            state.stop_accepting = Some(stop_accepting);
+        } else {
+            stop_accepting.send(());
         }
+    }
+
+    pub(in crate::net::tcp) fn is_accepting(&self) -> bool {
+        lock(&self.state).is_accepting
+    }
+
+    #[cfg(unix)]
+    pub(in crate::net::tcp) fn stop_accepting(&self) {
+        lock(&self.state).stop_accepting();
+    }
+
+    /// Every loop that has had one of the connections.
+    #[cfg(all(feature = "handover", unix))]
+    pub(in crate::net::tcp) fn loops(&self) -> Vec<Handle> {
+        lock(&self.state).loops.iter().map(|entry| entry.handle.clone()).collect()
     }
 
     /// The end of the grace period, or `None` if the server is not shutting down.
@@ -191,9 +210,7 @@ impl ServerRegistry {
         let mut state = lock(&self.state);
         let earliest = [deadline, state.shutdown.flatten()].into_iter().flatten().min();
         state.shutdown = Some(earliest);
-        if let Some(stop_accepting) = state.stop_accepting.take() {
-            stop_accepting.send(());
-        }
+        state.stop_accepting();
         state.loops.iter().map(|entry| entry.handle.clone()).collect()
     }
 
@@ -213,6 +230,13 @@ impl ServerRegistry {
 }
 
 impl State {
+    fn stop_accepting(&mut self) {
+        self.is_accepting = false;
+        if let Some(stop_accepting) = self.stop_accepting.take() {
+            stop_accepting.send(());
+        }
+    }
+
     /// That loop's figures. From the first call on, the loop is told of a shutdown.
     fn traffic_of(&mut self, handle: Handle) -> Arc<Traffic> {
         if let Some(entry) = self.loops.iter().find(|entry| entry.handle == handle) {

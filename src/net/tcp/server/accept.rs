@@ -69,7 +69,7 @@ pub(super) fn start(cx: &mut Context, listener: Arc<Listener>, place: Box<Place>
             acceptor.stop(cx);
         }
     });
-    acceptor.listener.listening.registry.on_shutdown(stop_accepting);
+    acceptor.listener.listening.registry.when_to_stop_accepting(stop_accepting);
     acceptor.watch(cx);
 }
 
@@ -82,7 +82,9 @@ impl Acceptor {
             Arc::clone(&self.listener.socket),
             Interest::READ,
             move |cx, _, event| {
-                if let Err(error) = this.accept_batch(cx) {
+                if this.listener.is_paused() {
+                    pause(cx, event.id());
+                } else if let Err(error) = this.accept_batch(cx) {
                     tracing::warn!(%error, "cannot accept; pausing for {BACK_OFF:?}");
                     pause(cx, event.id());
                 }
@@ -93,7 +95,7 @@ impl Acceptor {
             Err(error) => {
                 tracing::warn!(%error, "cannot watch a listener; trying again in {BACK_OFF:?}");
                 cx.run_after(BACK_OFF, |cx| {
-                    if self.listener.listening.registry.shutdown().is_none() {
+                    if self.listener.listening.registry.is_accepting() {
                         self.watch(cx);
                     }
                 });
@@ -107,9 +109,13 @@ impl Acceptor {
         }
     }
 
-    /// Lets go of the listener, after accepting the peers that are waiting, which closing it would reset.
+    /// Lets go of the listener. Closing it would reset the peers that are waiting, so they are accepted first,
+    /// unless another process may be there for them.
     fn stop(self: Rc<Self>, cx: &mut Context) {
         self.unwatch(cx);
+        if !self.listener.ownership().is_exclusive() {
+            return;
+        }
         let mut accepts_left = open::BACKLOG;
         cx.run_in_steps(move |cx| {
             if accepts_left == 0 {

@@ -57,7 +57,7 @@ impl Distributor {
 
 impl Drop for Distributor {
     fn drop(&mut self) {
-        if self.listener.listening.registry.shutdown().is_none() {
+        if self.listener.listening.registry.is_accepting() {
             // An error means that no loop is left to accept for.
             _ = start(&self.loops, &self.listener, &self.make_session);
         }

@@ -3,6 +3,8 @@
 mod accept;
 mod distribute;
 mod gate;
+#[cfg(all(feature = "handover", unix))]
+mod handover;
 mod listener;
 mod proxy;
 mod rebalance;
@@ -11,14 +13,19 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::net::TcpListener;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, io};
 
 use self::accept::Accepted;
 use self::distribute::MakeSession;
 use self::gate::{Gate, GateOptions};
-use self::listener::{Listener, OnDrop};
+#[cfg(all(feature = "handover", unix))]
+use self::handover::Factory;
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net) use self::handover::{EnrolledTcp, Outgoing, TcpDeparture, TcpSlot};
+use self::listener::{Listener, Ownership};
 use super::connection::{self, Connection, Session, Visit};
 use super::id::ConnectionId;
 use super::options::{Options, option_setters};
@@ -47,6 +54,8 @@ pub struct TcpServerBuilder {
     gate: GateOptions,
     memory_budget: Option<usize>,
     options: Options,
+    #[cfg(all(feature = "handover", unix))]
+    slot: Option<TcpSlot>,
 }
 
 /// A running TCP or Unix socket server, with one [`Session`] for each connection.
@@ -105,6 +114,8 @@ pub struct TcpServerBuilder {
 #[derive(Clone)]
 pub struct TcpServer {
     registry: Arc<ServerRegistry>,
+    #[cfg(unix)]
+    listener: std::sync::Weak<Listener>,
     address: Address,
     loops: LoopGroup,
     done: Done,
@@ -227,9 +238,15 @@ impl TcpServerBuilder {
         loops: impl Into<LoopGroup>,
         make_session: impl SessionFactory<ConnectionId, Args, Session = S> + Send + Sync + 'static,
     ) -> io::Result<TcpServer> {
+        #[cfg(all(feature = "handover", unix))]
+        let slot = self.slot.clone();
         let (server, listener) = self.prepare::<S>(loops.into())?;
         let make_session: Arc<MakeSession> = Arc::new(move |id| Box::new(make_session.make(id)));
         distribute::start(&server.loops, &listener, &make_session)?;
+        #[cfg(all(feature = "handover", unix))]
+        if let Some(slot) = slot {
+            Factory::Shared(Arc::downgrade(&make_session)).enrol(&slot, &server);
+        }
         Ok(server)
     }
 
@@ -259,13 +276,19 @@ impl TcpServerBuilder {
         cx: &mut Context,
         make_session: impl LocalSessionFactory<ConnectionId, Args, Session = S> + 'static,
     ) -> io::Result<TcpServer> {
+        #[cfg(all(feature = "handover", unix))]
+        let slot = self.slot.clone();
         let (server, listener) = self.prepare::<S>(cx.handle().into())?;
-        let make_session = Rc::new(RefCell::new(make_session));
+        let make_session = RefCell::new(make_session);
+        let make_session: Rc<dyn Fn(ConnectionId) -> Box<dyn Session>> =
+            Rc::new(move |id| Box::new(make_session.borrow_mut().make(id)));
+        #[cfg(all(feature = "handover", unix))]
+        if let Some(slot) = slot {
+            Factory::local(cx, &make_session).enrol(&slot, &server);
+        }
         let place = move |cx: &mut Context, accepted: Accepted| {
             let make_session = Rc::clone(&make_session);
-            cx.defer(move |cx| {
-                accepted.open(cx, move |id| Box::new(make_session.borrow_mut().make(id)))
-            });
+            cx.defer(move |cx| accepted.open(cx, move |id| make_session(id)));
         };
         accept::start(cx, listener, Box::new(place));
         Ok(server)
@@ -280,6 +303,8 @@ impl TcpServerBuilder {
             gate: GateOptions::default(),
             memory_budget: None,
             options: Options::default(),
+            #[cfg(all(feature = "handover", unix))]
+            slot: None,
         }
     }
 
@@ -297,7 +322,8 @@ impl TcpServerBuilder {
         let address = Address::of(&self.socket.local_addr()?);
         let socket_options = ListenerOptions::set(&self.socket, self.options.socket)?;
         self.socket.set_nonblocking()?;
-        let TcpServerBuilder { file, socket, bound, backlog, gate, memory_budget, options } = self;
+        let TcpServerBuilder { file, socket, bound, backlog, gate, memory_budget, options, .. } =
+            self;
         let limits = gate.limits;
         let gate = Arc::new(Gate::new(gate, &address)?);
         if let Some(backlog) = backlog {
@@ -306,18 +332,26 @@ impl TcpServerBuilder {
         let budget =
             memory_budget.unwrap_or_else(|| Budget::default_limit(&socket, &options.limits));
         let (done, busy) = Done::new();
-        let listener = Listener {
-            _file: file,
+        let listener = Arc::new(Listener {
+            ownership: Mutex::new(Ownership::new(file, bound)),
             socket: Arc::new(socket),
             options: socket_options,
             limits: Arc::new(options.limits),
             filters: options.filters,
             gate,
-            on_drop: OnDrop::of(bound),
+            is_paused: AtomicBool::new(false),
+            on_drop: Mutex::new(None),
             listening: ServerRegistry::open(limits, budget, SessionType::of::<S>(), busy),
+        });
+        let server = TcpServer {
+            registry: Arc::clone(&listener.listening.registry),
+            #[cfg(unix)]
+            listener: Arc::downgrade(&listener),
+            address,
+            loops,
+            done,
         };
-        let registry = Arc::clone(&listener.listening.registry);
-        Ok((TcpServer { registry, address, loops, done }, Arc::new(listener)))
+        Ok((server, listener))
     }
 }
 
@@ -415,9 +449,59 @@ impl TcpServer {
         }
     }
 
+    /// Stops accepting, and gives the listener back, still listening and with its backlog untouched. The
+    /// connections go on, and the server is done when the last has closed.
+    ///
+    /// This returns at once. `then` runs on one of the server's loops when no more will be accepted. It can
+    /// make a `TcpListener` or a `UnixListener` from the descriptor, which is in non-blocking mode. A Unix
+    /// socket's file is left in place.
+    ///
+    /// ```
+    /// # use punctual::net::{Connection, Session, TcpServer};
+    /// # struct Echo;
+    /// # impl Session for Echo {
+    /// #     fn on_data(&mut self, _: &mut Connection<'_>, data: &[u8]) -> usize { data.len() }
+    /// # }
+    /// let pool = punctual::Pool::new(1)?;
+    /// let server = TcpServer::bind("127.0.0.1:0")?.serve(&pool, || Echo)?;
+    ///
+    /// let (give, take) = std::sync::mpsc::channel();
+    /// server.stop_accepting(move |_cx, listener| _ = give.send(listener))?;
+    /// let next = TcpServer::adopt(take.recv().unwrap().into()).serve(&pool, || Echo)?;
+    /// assert_eq!(next.local_addr(), server.local_addr());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `NotConnected` if it has been told to stop already, `Unsupported` in a simulation, or the system's if
+    /// no descriptor is free. The server is then as it was.
+    #[cfg(unix)]
+    pub fn stop_accepting(
+        &self,
+        then: impl FnOnce(&mut Context, std::os::fd::OwnedFd) + Send + 'static,
+    ) -> io::Result<()> {
+        let has_stopped =
+            || io::Error::new(io::ErrorKind::NotConnected, "the server has stopped accepting");
+        let listener = self.listener().ok_or_else(has_stopped)?;
+        let copy = listener.socket.system()?.try_clone()?.into();
+        let mut on_drop = crate::util::lock(&listener.on_drop);
+        if on_drop.is_some() {
+            return Err(has_stopped());
+        }
+        let loops = self.loops.clone();
+        // If every loop has ended, the copy is closed.
+        *on_drop = Some(Box::new(move || _ = loops.pick().post(move |cx| then(cx, copy))));
+        drop(on_drop);
+        listener.disown();
+        self.registry.stop_accepting();
+        Ok(())
+    }
+
     /// Begins a graceful shutdown, and returns at once.
     ///
-    /// The server accepts the connections that are waiting in the backlog, and stops listening. It
+    /// The server accepts the connections that are waiting in the backlog, and stops listening. If another
+    /// process may share the listener, as with an adopted one, it leaves the backlog to that process. It
     /// offers each session the input that has already arrived, and then calls its
     /// [`on_shutdown`](Session::on_shutdown), which by default waits for the session's work, sends
     /// what is queued and closes. Connections that are still open after `grace` are cut off. A proxy's
@@ -451,6 +535,12 @@ impl TcpServer {
     /// shuts down.
     pub fn on_done(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
         self.done.then(cx, f);
+    }
+
+    /// `None` once the server has been told to stop accepting.
+    #[cfg(unix)]
+    fn listener(&self) -> Option<Arc<Listener>> {
+        self.listener.upgrade().filter(|_| self.registry.is_accepting())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::any::TypeId;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::directory::{Directory, SessionRules};
@@ -13,16 +13,14 @@ use super::key::SessionKey;
 use super::mailbox::PostOffice;
 use super::overflows::OverflowCount;
 use super::session::UdpSession;
-use super::shard::SocketRole;
+use super::sockets::{Group, Layout, Sockets};
 use super::start::{PendingShard, start_receiving};
 use super::steering::Requests;
 use super::steering_rounds::handle_request;
+use crate::net::ToAddresses;
 use crate::net::sessions::{Done, LocalSessionFactory, SessionFactory};
 use crate::net::udp::datagram::Datagram;
-use crate::net::udp::socket::{
-    PreparedSocket, SharedPort, UdpSocket, UdpSocketBuilder, too_late_to_reuse_address,
-};
-use crate::net::{ToAddresses, explain};
+use crate::net::udp::socket::{UdpSocket, UdpSocketBuilder};
 use crate::platform::Socket;
 use crate::{Closed, Context, Handle, LoopGroup};
 
@@ -30,11 +28,24 @@ use crate::{Closed, Context, Handle, LoopGroup};
 #[derive(Debug)]
 #[must_use = "nothing is received until it is told to serve"]
 pub struct UdpServerBuilder {
-    socket: Socket,
+    sockets: Sockets,
     options: UdpSocketBuilder,
     idle_timeout: Duration,
     max_sessions: usize,
     rules: SessionRules,
+    reading: Reading,
+    /// Where to leave the server, for a handover.
+    slot: Option<UdpSlot>,
+}
+
+pub(in crate::net) type UdpSlot = Arc<OnceLock<UdpServer>>;
+
+/// When a server begins to read its sockets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Reading {
+    AtOnce,
+    #[cfg(all(feature = "handover", unix))]
+    AfterHandover,
 }
 
 impl UdpServer {
@@ -47,17 +58,52 @@ impl UdpServer {
     pub fn bind(addresses: impl ToAddresses) -> io::Result<UdpServerBuilder> {
         Ok(UdpServerBuilder::new(UdpSocketBuilder::default().open(addresses)?))
     }
+
+    /// Takes bound sockets of your own, such as those from a service manager. They must all have the same
+    /// address, or serving fails with `InvalidInput`.
+    ///
+    /// The server makes no others. With one socket, one loop receives and passes datagrams to the rest. To have
+    /// each loop receive, give it a socket for each, bound with `SO_REUSEPORT`.
+    pub fn adopt(sockets: impl IntoIterator<Item = std::net::UdpSocket>) -> UdpServerBuilder {
+        let sockets = sockets.into_iter().map(Socket::adopt).collect();
+        UdpServerBuilder::of(Sockets::Given(sockets, Group::Unknown))
+    }
 }
 
 impl UdpServerBuilder {
     pub(super) fn new(socket: Socket) -> UdpServerBuilder {
+        UdpServerBuilder::of(Sockets::Bound(socket))
+    }
+
+    fn of(sockets: Sockets) -> UdpServerBuilder {
         UdpServerBuilder {
-            socket,
+            sockets,
             options: UdpSocketBuilder::default(),
             idle_timeout: Duration::from_secs(60),
             max_sessions: 100_000,
             rules: SessionRules::default(),
+            reading: Reading::AtOnce,
+            slot: None,
         }
+    }
+
+    /// Takes the sockets of the old process's server, which goes on reading them for now.
+    #[cfg(all(feature = "handover", unix))]
+    pub(in crate::net) fn inherit(
+        sockets: Vec<std::os::fd::OwnedFd>,
+        offer: &crate::net::transit::format::Offer,
+    ) -> UdpServerBuilder {
+        let group = match offer {
+            crate::net::transit::format::Offer::Udp { can_steer: true, .. } => Group::Whole,
+            _ => Group::Unknown,
+        };
+        let sockets = Sockets::Given(sockets.into_iter().map(Socket::adopt).collect(), group);
+        UdpServerBuilder { reading: Reading::AfterHandover, ..UdpServerBuilder::of(sockets) }
+    }
+
+    #[cfg(all(feature = "handover", unix))]
+    pub(in crate::net) fn enrol(self, slot: UdpSlot) -> UdpServerBuilder {
+        UdpServerBuilder { slot: Some(slot), ..self }
     }
 
     /// Ends a session whose peer has sent nothing for this long. The default is 60 s.
@@ -159,6 +205,7 @@ impl UdpServerBuilder {
         make_session: impl SessionFactory<PeerId, Args, Session = S> + Send + Sync + 'static,
     ) -> io::Result<UdpServer> {
         let loops = open_loops_of(&loops.into())?;
+        let reading = self.reading;
         let (server, shards) = self.prepare::<S>(loops)?;
         let make_session = Arc::new(make_session);
         let handles = server.directory.loops.handles();
@@ -170,6 +217,9 @@ impl UdpServerBuilder {
                 // A loop that has closed since drops its socket, and the others take its peers.
                 server.directory.end_steering();
             }
+        }
+        if reading != Reading::AtOnce {
+            return Ok(server);
         }
         // Any loop may forward to any other, so none receives until all have been sent their shards.
         let id = server.directory.server;
@@ -193,9 +243,12 @@ impl UdpServerBuilder {
         cx: &mut Context,
         mut make_session: impl LocalSessionFactory<PeerId, Args, Session = S> + 'static,
     ) -> io::Result<UdpServer> {
+        let reading = self.reading;
         let (server, mut shards) = self.prepare::<S>(cx.handle().into())?;
         shards.remove(0).register(cx, move |id| make_session.make(id));
-        start_receiving(cx, server.directory.server)?;
+        if reading == Reading::AtOnce {
+            start_receiving(cx, server.directory.server)?;
+        }
         Ok(server)
     }
 
@@ -205,17 +258,15 @@ impl UdpServerBuilder {
         loops: LoopGroup,
     ) -> io::Result<(UdpServer, Vec<PendingShard>)> {
         for handle in loops.handles() {
-            handle.check_suits(self.socket.target())?;
+            for socket in self.sockets.all() {
+                handle.check_suits(socket.target())?;
+            }
         }
-        let sockets = sockets_for(loops.handles().len(), self.socket, &self.options)?;
-        let overflows = sockets
-            .iter()
-            .filter(|socket| socket.role != SocketRole::SendsOnly)
-            .map(|socket| OverflowCount::of(&socket.prepared.socket))
-            .collect();
+        let Layout { shards, receivers, can_steer } =
+            self.sockets.lay_out(loops.handles().len(), &self.options)?;
+        let overflows = receivers.iter().map(OverflowCount::of).collect();
         let id = ServerId::next();
         let office = PostOffice::new(loops.clone(), TypeId::of::<S>(), collect_mail);
-        let can_steer = sockets.len() > 1 && sockets[0].role == SocketRole::ReceivesShare;
         let steering = can_steer.then(|| Requests::new(id, &loops, handle_request));
         let directory = Arc::new(Directory::new(
             id,
@@ -229,15 +280,20 @@ impl UdpServerBuilder {
         let (done, busy) = Done::new();
         let (all_received, receiving) = Done::new();
         let server = UdpServer {
-            address: sockets[0].prepared.address,
+            address: shards[0].own.address,
             directory: Arc::clone(&directory),
             all_received,
             done,
         };
-        let shards = sockets.into_iter().enumerate().map(|(index, socket)| PendingShard {
+        if let Some(slot) = self.slot {
+            // A builder serves only once, so the slot is empty.
+            _ = slot.set(server.clone());
+        }
+        let shards = shards.into_iter().enumerate().map(|(index, sockets)| PendingShard {
             index: LoopIndex(index),
-            socket: socket.prepared,
-            role: socket.role,
+            socket: sockets.own,
+            role: sockets.role,
+            extra_sockets: sockets.extra,
             directory: Arc::clone(&directory),
             receiving: receiving.clone(),
             busy: busy.clone(),
@@ -250,47 +306,4 @@ impl UdpServerBuilder {
 fn open_loops_of(loops: &LoopGroup) -> Result<LoopGroup, Closed> {
     let open = loops.handles().iter().filter(|handle| !handle.is_closed());
     LoopGroup::new(open.cloned()).map_err(|_| Closed)
-}
-
-struct ShardSocket {
-    prepared: PreparedSocket,
-    role: SocketRole,
-}
-
-/// Makes a socket for each of `loop_count` loops, all on the port that `first` is bound to.
-fn sockets_for(
-    loop_count: usize,
-    first: Socket,
-    options: &UdpSocketBuilder,
-) -> io::Result<Vec<ShardSocket>> {
-    if options.reuse_address {
-        return Err(too_late_to_reuse_address("a UDP server has bound its port for itself alone"));
-    }
-    let receivers = first
-        .share_port(loop_count)
-        .map_err(|error| explain(error, "share a UDP port between loops"))?;
-    let role = if receivers.len() == loop_count {
-        SocketRole::ReceivesShare
-    } else {
-        SocketRole::ReceivesAll
-    };
-    let mut sockets = Vec::with_capacity(loop_count);
-    for socket in receivers {
-        sockets.push(ShardSocket { prepared: options.prepare(socket)?, role });
-    }
-    if sockets.len() > 1 {
-        let shared_port = SharedPort::of(sockets.iter().map(|socket| &socket.prepared.socket));
-        for socket in &mut sockets {
-            socket.prepared.shared_port = shared_port.clone();
-        }
-    }
-    // Where the system cannot share a port, the other loops send through duplicates of the one socket.
-    while sockets.len() < loop_count {
-        let duplicate = sockets[0].prepared.socket.system()?.try_clone();
-        let duplicate =
-            duplicate.map_err(|error| explain(error, "share a UDP socket between loops"))?;
-        let prepared = options.prepare(Socket::adopt(duplicate))?;
-        sockets.push(ShardSocket { prepared, role: SocketRole::SendsOnly });
-    }
-    Ok(sockets)
 }

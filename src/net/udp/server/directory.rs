@@ -11,8 +11,11 @@ use super::id::{LoopIndex, PeerId, ServerId};
 use super::key::SessionKey;
 use super::mailbox::{Mailbox, PostOffice};
 use super::overflows::OverflowCount;
+use super::parcel::Parcel;
+#[cfg(all(feature = "handover", unix))]
+use super::relay::Relay;
 use super::steering::Requests;
-use crate::net::sessions::VisitCursor;
+use crate::net::sessions::{Busy, VisitCursor};
 use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::UdpSocket;
 use crate::net::udp::stats::{Counters, UdpStats};
@@ -31,14 +34,18 @@ pub(super) struct Directory {
     /// One for each socket that receives.
     overflows: Vec<OverflowCount>,
     pub(super) rules: SessionRules,
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) relay: Relay,
     /// The end of the list of calls that `for_each_session` has asked for.
     visits: Mutex<VisitCursor<Visit>>,
     max_sessions: usize,
-    owners: Mutex<BTreeMap<SessionKey, Arc<Mailbox>>>,
+    owners: Mutex<Owners>,
     /// This grows only under the lock of `owners`. It is atomic so that a thread which polls it never
     /// makes a loop wait.
     session_count: AtomicUsize,
 }
+
+type Owners = BTreeMap<SessionKey, Arc<Mailbox>>;
 
 /// A call for each session, on its loop.
 pub(super) type Visit = dyn Fn(&mut Context, PeerId) + Send + Sync;
@@ -60,6 +67,9 @@ pub(super) enum Owner {
     Existing(Arc<Mailbox>),
     /// The key has only just been given this mailbox, whose session is to open on that loop.
     New(Arc<Mailbox>, LoopIndex),
+    /// The session has stayed with the process that this one replaced, and the datagram has gone there.
+    #[cfg(all(feature = "handover", unix))]
+    OldProcess,
 }
 
 impl fmt::Debug for SessionRules {
@@ -87,6 +97,8 @@ impl Directory {
             idle_timeout,
             overflows,
             rules,
+            #[cfg(all(feature = "handover", unix))]
+            relay: Relay::default(),
             visits: Mutex::default(),
             max_sessions,
             owners: Mutex::default(),
@@ -129,6 +141,27 @@ impl Directory {
         lock(&self.visits).clone()
     }
 
+    /// Copies a datagram that cannot be delivered now. Returns `None` if too many are waiting already.
+    pub(super) fn parcel(
+        &self,
+        datagram: Datagram<'_>,
+        received_by: LoopIndex,
+        receiving: Option<Busy>,
+    ) -> Option<Parcel> {
+        let room = self.office.datagram_budget.reserve(datagram.data.len())?;
+        Some(Parcel::new(datagram, received_by, room, receiving))
+    }
+
+    /// The sockets that receive, in order, as far as they are still open.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn sockets(&self) -> impl Iterator<Item = Arc<Socket>> {
+        self.overflows.iter().filter_map(OverflowCount::socket)
+    }
+
+    pub(super) fn every_loop(&self) -> impl Iterator<Item = LoopIndex> + use<> {
+        (0..self.loops.handles().len()).map(LoopIndex)
+    }
+
     /// `None` for a loop that is not one of the server's.
     pub(super) fn index_of(&self, handle: &Handle) -> Option<LoopIndex> {
         self.loops.handles().iter().position(|other| other == handle).map(LoopIndex)
@@ -156,9 +189,27 @@ impl Directory {
             return None;
         }
         let mailbox = Mailbox::new(PeerId::next(self.server), &self.office);
-        owners.insert(key, Arc::clone(&mailbox));
+        self.set_owner(&mut owners, key, &mailbox);
         self.session_count.fetch_add(1, Release);
         Some(Owner::New(mailbox, home))
+    }
+
+    /// Like `add_session`, for a session from another process, before this one has begun to receive.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn add_newcomer(
+        &self,
+        keys: impl Iterator<Item = SessionKey>,
+    ) -> Option<Arc<Mailbox>> {
+        let mut owners = lock(&self.owners);
+        if self.is_full() {
+            return None;
+        }
+        let mailbox = Mailbox::new(PeerId::next(self.server), &self.office);
+        for key in keys {
+            self.set_owner(&mut owners, key, &mailbox);
+        }
+        self.session_count.fetch_add(1, Release);
+        Some(mailbox)
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -182,12 +233,17 @@ impl Directory {
 
     /// Gives a session another key. Returns `false` if another session has it.
     pub(super) fn add_key(&self, key: SessionKey, mailbox: &Arc<Mailbox>) -> bool {
-        lock(&self.owners).entry(key).or_insert_with(|| Arc::clone(mailbox)).id == mailbox.id
+        let mut owners = lock(&self.owners);
+        if let Some(owner) = owners.get(&key) {
+            return owner.id == mailbox.id;
+        }
+        self.set_owner(&mut owners, key, mailbox);
+        true
     }
 
     /// Gives a session another key, and tells any other session that had it.
     pub(super) fn take_key(&self, key: SessionKey, mailbox: &Arc<Mailbox>) {
-        let former = lock(&self.owners).insert(key, Arc::clone(mailbox));
+        let former = self.set_owner(&mut lock(&self.owners), key, mailbox);
         if let Some(former) = former
             && former.id != mailbox.id
         {
@@ -200,6 +256,20 @@ impl Directory {
         let mut owners = lock(&self.owners);
         if owners.get(&key).is_some_and(|owner| owner.id == mailbox.id) {
             owners.remove(&key);
+            #[cfg(all(feature = "handover", unix))]
+            self.relay.note_removed(key);
         }
+    }
+
+    /// Returns the key's former owner.
+    fn set_owner(
+        &self,
+        owners: &mut Owners,
+        key: SessionKey,
+        mailbox: &Arc<Mailbox>,
+    ) -> Option<Arc<Mailbox>> {
+        #[cfg(all(feature = "handover", unix))]
+        self.relay.note_added(key);
+        owners.insert(key, Arc::clone(mailbox))
     }
 }

@@ -9,8 +9,11 @@ use super::directory::{Directory, Owner};
 use super::id::LoopIndex;
 use super::idle::set_idle_timeout;
 use super::key::SessionKey;
+use super::key_set::KeySet;
 use super::mailbox::{Mail, Mailbox, Request};
 use super::peer_state::PeerState;
+#[cfg(all(feature = "handover", unix))]
+use super::relay::Stray;
 use super::shard::{Entry, Shard, SocketRole, begin_close};
 use crate::Context;
 use crate::net::CloseReason;
@@ -48,6 +51,8 @@ impl Shard {
                 self.start_session(cx, mailbox, home, incoming);
                 return ControlFlow::Break(());
             }
+            #[cfg(all(feature = "handover", unix))]
+            Some(Owner::OldProcess) => return ControlFlow::Break(()),
             None => {
                 self.count_refused();
                 return ControlFlow::Break(());
@@ -72,6 +77,12 @@ impl Shard {
         let directory = &self.endpoint.directory;
         if let Some(mailbox) = directory.owner_of(key) {
             return Some(Owner::Existing(mailbox));
+        }
+        #[cfg(all(feature = "handover", unix))]
+        match directory.relay.handle_stray(key, datagram) {
+            Stray::Relayed => return Some(Owner::OldProcess),
+            Stray::Refused => return None,
+            Stray::Free => {}
         }
         if let Some(admit) = &directory.rules.admit
             && !admit(&self.endpoint.socket, datagram)
@@ -169,8 +180,9 @@ impl Shard {
         let session = self.make_session(cx, mailbox.id)?;
         let Incoming { datagram, key, received_by } = first;
         let visits = self.endpoint.directory.later_visits();
+        let keys = KeySet::new(key);
         let state =
-            PeerState::new(Arc::clone(mailbox), key, datagram, received_by, visits, cx.now());
+            PeerState::new(Arc::clone(mailbox), keys, datagram, received_by, visits, cx.now());
         let entry = self.insert(Entry::new(state, session));
         mailbox.settle(cx, self.index);
         set_idle_timeout(cx, &self.endpoint, &entry.state);

@@ -66,7 +66,7 @@ fn after_waiting_datagrams(
         }
     };
     let received_by = peer.received_by.get();
-    if received_by == shard.index {
+    if received_by == shard.index && shard.extra_sockets.is_empty() {
         shard.endpoint.socket.after_known_input(cx, after_mail);
         return;
     }

@@ -30,6 +30,14 @@ impl SessionKey {
         Some(SessionKey(Key::Bytes(padded, bytes.len() as u8)))
     }
 
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn as_address(&self) -> Option<SocketAddr> {
+        match self.0 {
+            Key::Address(address) => Some(address),
+            Key::Bytes(..) => None,
+        }
+    }
+
     /// Its bytes, unless it is an address.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         match &self.0 {

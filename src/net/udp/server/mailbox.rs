@@ -68,6 +68,8 @@ struct State {
     /// Whether the session's loop has been told of the mail, and has yet to find the mailbox empty.
     is_announced: bool,
     accepts_requests: bool,
+    /// Requests are refused for now, because another process is being offered the session.
+    is_sealed: bool,
     /// The session's shard is stopping, and must get to the end of the queue however fast datagrams come.
     refuses_datagrams: bool,
     /// Dropped when the session has closed.
@@ -104,6 +106,12 @@ impl State {
         matches!(self.place, Place::On(_)) && self.datagrams == 0 && self.taken_keys.is_empty()
     }
 
+    #[cfg(all(feature = "handover", unix))]
+    fn has_only_data(&self) -> bool {
+        self.taken_keys.is_empty()
+            && self.queue.iter_from(0).all(|mail| matches!(mail, Mail::Request(Request::Send(..))))
+    }
+
     fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.taken_keys.is_empty()
     }
@@ -120,6 +128,7 @@ impl Mailbox {
             taken_keys: Vec::new(),
             is_announced: false,
             accepts_requests: true,
+            is_sealed: false,
             refuses_datagrams: false,
             while_open: None,
         };
@@ -135,7 +144,8 @@ impl Mailbox {
     pub(super) fn push(self: &Arc<Self>, mail: Mail) -> Result<(), Box<Mail>> {
         let mut state = lock(&self.state);
         let is_request = matches!(mail, Mail::Request(_));
-        if state.place == Place::Closed || is_request && !state.accepts_requests {
+        let refuses_requests = !state.accepts_requests || state.is_sealed;
+        if state.place == Place::Closed || is_request && refuses_requests {
             return Err(Box::new(mail));
         }
         match mail {
@@ -270,5 +280,35 @@ impl Mailbox {
         if has_mail {
             (self.office.collect)(cx, Arc::clone(self));
         }
+    }
+}
+
+/// For a handover.
+#[cfg(all(feature = "handover", unix))]
+impl Mailbox {
+    /// Whether all the mail is data to send, which needs no session.
+    pub(super) fn has_only_data(&self) -> bool {
+        lock(&self.state).has_only_data()
+    }
+
+    /// Refuses requests until `unseal`, if the mailbox has only data. Returns whether it does.
+    pub(super) fn seal(&self) -> bool {
+        let mut state = lock(&self.state);
+        // The queue is searched only once, though this is called for each item in it.
+        let is_unchanged = state.is_sealed && state.datagrams == 0 && state.taken_keys.is_empty();
+        state.is_sealed = is_unchanged || state.has_only_data();
+        state.is_sealed
+    }
+
+    pub(super) fn unseal(&self) {
+        lock(&self.state).is_sealed = false;
+    }
+
+    pub(super) fn take_sealed_data(&self) -> Option<Bytes> {
+        let mut state = lock(&self.state);
+        let Mail::Request(Request::Send(data, _)) = state.queue.front_mut()? else { return None };
+        let data = mem::take(data);
+        state.queue.pop_front();
+        Some(data)
     }
 }

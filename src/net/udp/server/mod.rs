@@ -16,6 +16,10 @@ mod key;
 mod mailbox;
 mod overflows;
 mod parcel;
+#[cfg(all(feature = "handover", unix))]
+mod relay;
+#[cfg(all(feature = "handover", unix))]
+mod saved;
 mod steering;
 
 // What a session sees. None of this can call a session.
@@ -38,6 +42,7 @@ mod receive;
 mod sender;
 mod shard;
 mod shutdown;
+mod sockets;
 mod start;
 mod steering_rounds;
 mod stop;
@@ -49,13 +54,21 @@ mod visits;
 mod builder;
 mod client;
 mod handle;
+#[cfg(all(feature = "handover", unix))]
+mod handover;
 
 pub use builder::UdpServerBuilder;
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net) use builder::UdpSlot;
 pub use client::{UdpClient, UdpClientBuilder};
 pub use handle::UdpServer;
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net) use handover::{UdpArrival, UdpDeparture};
 pub use id::PeerId;
 pub use key::SessionKey;
 pub use peer::Peer;
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net) use relay::Relayed;
 pub use sender::PeerSender;
 pub use session::UdpSession;
 pub use session_timers::PeerTimer;

@@ -177,7 +177,7 @@ impl Shard {
     }
 
     /// Takes up what waited while the session was moving. Returns how far the move had got.
-    fn end_move(&self, cx: &mut Context, entry: &Entry) -> Movement {
+    pub(super) fn end_move(&self, cx: &mut Context, entry: &Entry) -> Movement {
         entry.state.mailbox.settle(cx, self.index);
         arm_next_timer(cx, entry);
         entry.state.movement.replace(Movement::Staying)

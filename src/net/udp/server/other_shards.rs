@@ -5,12 +5,6 @@ use super::shard::Shard;
 use crate::Context;
 use crate::net::sessions::{Busy, Done};
 
-impl Shard {
-    pub(super) fn every_loop(&self) -> impl Iterator<Item = LoopIndex> + use<> {
-        (0..self.endpoint.directory.loops.handles().len()).map(LoopIndex)
-    }
-}
-
 /// Runs `work` on each of `loops`, and `then` on this one once they have all dropped their `Busy`. A loop
 /// whose shard has stopped is left out.
 pub(super) fn on_shards(
@@ -42,9 +36,8 @@ pub(super) fn after_input_of(
     then: impl FnOnce(&mut Context) + 'static,
 ) {
     let read_socket = |cx: &mut Context, shard: &Shard, busy: Busy| {
-        let socket = &shard.endpoint.socket;
-        if socket.is_receiving() {
-            socket.after_all_input(cx, |_| drop(busy));
+        if shard.endpoint.socket.is_receiving() {
+            shard.after_all_input(cx, |_| drop(busy));
         }
     };
     on_shards(cx, shard, loops, read_socket, then);

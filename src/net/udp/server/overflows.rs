@@ -17,6 +17,11 @@ impl OverflowCount {
         OverflowCount { socket: Arc::downgrade(socket), latest: Mutex::new(None) }
     }
 
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn socket(&self) -> Option<Arc<Socket>> {
+        self.socket.upgrade()
+    }
+
     pub(super) fn is_of(&self, socket: &Socket) -> bool {
         std::ptr::eq(self.socket.as_ptr(), socket)
     }

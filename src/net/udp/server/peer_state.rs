@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use super::directory::Visit;
 use super::id::{LoopIndex, PeerId};
-use super::key::SessionKey;
 use super::key_set::KeySet;
 use super::mailbox::Mailbox;
 use super::steering::SessionClaim;
@@ -55,7 +54,7 @@ impl PeerState {
     /// The state for a session that starts with the datagram `first`.
     pub(super) fn new(
         mailbox: Arc<Mailbox>,
-        key: SessionKey,
+        keys: KeySet,
         first: Datagram<'_>,
         received_by: LoopIndex,
         visits: VisitCursor<Visit>,
@@ -64,7 +63,7 @@ impl PeerState {
         PeerState {
             id: mailbox.id,
             mailbox,
-            keys: KeySet::new(key),
+            keys,
             standing_route: Cell::new(first.route),
             last_heard: Cell::new(now),
             last_ecn: Cell::new(first.ecn),

@@ -46,7 +46,7 @@ impl Shard {
     fn wait_for_other_sockets(&self, cx: &mut Context) {
         if self.gate.begin_wait() {
             let server = self.server;
-            let others = self.every_loop().filter(|&index| index != self.index);
+            let others = self.endpoint.directory.every_loop().filter(|&index| index != self.index);
             after_input_of(cx, self, others, move |cx| release(cx, server));
         }
     }

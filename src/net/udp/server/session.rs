@@ -1,6 +1,7 @@
 //! What a user writes for each peer of a UDP server.
 
 use std::any::Any;
+use std::io;
 
 use super::key::SessionKey;
 use super::peer::Peer;
@@ -64,12 +65,29 @@ pub trait UdpSession: Any {
     /// This session stays open, and keeps its standing route.
     fn on_key_taken(&mut self, peer: &mut Peer<'_>, key: SessionKey) {}
 
-    /// The session is about to [move](Peer::move_to) to another loop. Its own timers go with it. Release
-    /// here anything else that it has on this loop, such as a clone of [the socket](Peer::socket).
+    /// The session is about to [move](Peer::move_to) to another loop, or to be handed to another process.
+    /// Release here whatever it has on this loop apart from its own timers, such as a clone of [the
+    /// socket](Peer::socket).
     fn on_leave(&mut self, peer: &mut Peer<'_>) {}
 
-    /// The session has moved to its new loop, or is back on the old one because the new one refused it.
+    /// The session has come to its new loop or process, or is back because that refused it.
     fn on_arrive(&mut self, peer: &mut Peer<'_>) {}
+
+    /// A new process wants the session, in a handover. This works as [`Session::save`](crate::net::Session::save)
+    /// does, and by default keeps the session here.
+    fn save(&mut self, peer: &mut Peer<'_>) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Gives a newly made session the state that the old process [saved](Self::save), as
+    /// [`Session::restore`](crate::net::Session::restore) does.
+    ///
+    /// # Errors
+    ///
+    /// An error, which is the default, leaves the session with the old process.
+    fn restore(&mut self, state: &[u8]) -> io::Result<()> {
+        Err(crate::net::sessions::cannot_restore())
+    }
 
     /// The server or its loop is shutting down, and `on_close` is next. What is sent here still goes.
     fn on_shutdown(&mut self, peer: &mut Peer<'_>) {}

@@ -25,15 +25,16 @@ use crate::event_loop::layer::LayerState;
 use crate::net::CloseReason;
 use crate::net::sessions::{Busy, Called, SessionCell, Table};
 use crate::net::udp::datagram::Datagram;
+use crate::net::udp::socket::UdpSocket;
 
 /// Which of the server's datagrams a shard's socket receives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum SocketRole {
     /// The system gives each loop's socket a share of the peers, whose sessions start on that loop.
     ReceivesShare,
-    /// The system cannot share a port. This socket gets every peer, and spreads the sessions over the loops.
+    /// Some loops have no socket that receives, as where the system cannot share a port. This one spreads the sessions over the loops.
     ReceivesAll,
-    /// Another loop's socket receives all.
+    /// Other loops' sockets receive all.
     SendsOnly,
 }
 
@@ -44,6 +45,8 @@ pub(super) struct Shard {
     pub(super) index: LoopIndex,
     pub(super) endpoint: Endpoint,
     pub(super) role: SocketRole,
+    /// Sockets that this loop only reads, because the server has been given more of them than it has loops.
+    pub(super) extra_sockets: Vec<UdpSocket>,
     /// The name of the sessions' type, for diagnostics.
     session_name: &'static str,
     make_session: RefCell<Box<MakeSession>>,
@@ -54,6 +57,12 @@ pub(super) struct Shard {
     pub(super) gate: Gate<(SessionKey, Parcel)>,
     /// Only the first loop's are used.
     pub(super) claims: RefCell<Claims>,
+    /// Sessions that are on their way to another process, or from one.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) frozen: RefCell<BTreeMap<crate::net::transit::format::Number, Entry>>,
+    /// What has been read since a handover began.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) held: RefCell<crate::collections::Deque<Parcel>>,
     /// Whether the shard is closing its sessions, and so takes no more.
     pub(super) is_stopping: Cell<bool>,
     /// Makes a shutdown wait before it closes sessions on any loop. It is held while this shard may still
@@ -86,6 +95,7 @@ impl Shard {
         index: LoopIndex,
         endpoint: Endpoint,
         role: SocketRole,
+        extra_sockets: Vec<UdpSocket>,
         mut make_session: impl FnMut(PeerId) -> S + 'static,
         receiving: Busy,
         busy: Busy,
@@ -95,12 +105,17 @@ impl Shard {
             index,
             endpoint,
             role,
+            extra_sockets,
             session_name: type_name::<S>(),
             make_session: RefCell::new(Box::new(move |id| Box::new(make_session(id)))),
             entries: Table::default(),
             key_cache: Table::default(),
             gate: Gate::default(),
             claims: RefCell::default(),
+            #[cfg(all(feature = "handover", unix))]
+            frozen: RefCell::default(),
+            #[cfg(all(feature = "handover", unix))]
+            held: RefCell::default(),
             is_stopping: Cell::new(false),
             receiving: RefCell::new(Some(receiving)),
             busy,
@@ -136,8 +151,23 @@ impl Shard {
 
     /// Copies a datagram that cannot be delivered now. Returns `None` if too many are waiting already.
     pub(super) fn parcel(&self, datagram: Datagram<'_>, received_by: LoopIndex) -> Option<Parcel> {
-        let room = self.endpoint.directory.office.datagram_budget.reserve(datagram.data.len())?;
-        Some(Parcel::new(datagram, received_by, room, self.receiving.borrow().clone()))
+        self.endpoint.directory.parcel(datagram, received_by, self.receiving.borrow().clone())
+    }
+
+    pub(super) fn receiving_sockets(&self) -> impl Iterator<Item = &UdpSocket> {
+        let own = (self.role != SocketRole::SendsOnly).then_some(&self.endpoint.socket);
+        own.into_iter().chain(&self.extra_sockets)
+    }
+
+    /// Runs `f` once the datagrams that are in this loop's sockets now have been dispatched, which may be
+    /// inline. If receiving stops for good first, `f` may never run.
+    pub(super) fn after_all_input(&self, cx: &mut Context, f: impl FnOnce(&mut Context) + 'static) {
+        let mut then: Box<dyn FnOnce(&mut Context)> = Box::new(f);
+        for socket in self.receiving_sockets() {
+            let socket = socket.clone();
+            then = Box::new(move |cx| socket.after_all_input(cx, then));
+        }
+        then(cx);
     }
 
     pub(super) fn count_refused(&self) {
@@ -206,6 +236,13 @@ impl Shard {
     pub(super) fn finish_close(&self, cx: &mut Context, entry: &Entry) {
         self.remove(cx, entry);
         entry.end(cx, &self.endpoint.directory, self.session_name);
+    }
+
+    /// Calls `on_close` for a session that has been taken out of `frozen`.
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn end_frozen(&self, cx: &mut Context, entry: Entry) {
+        entry.end(cx, &self.endpoint.directory, self.session_name);
+        cx.contain(|_| drop(entry));
     }
 }
 

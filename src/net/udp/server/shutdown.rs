@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::id::ServerId;
-use super::shard::{Shard, SocketRole};
+use super::shard::Shard;
 use super::stop::{stop_receiving, stop_shard};
 use crate::Context;
 use crate::event_loop::layer::{Hold, Requester};
@@ -21,13 +21,7 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(30);
 /// Begins the shutdown on this loop. `all_received` comes true when the second stage is over.
 pub(super) fn shut_down_shard(cx: &mut Context, server: ServerId, all_received: Done) {
     let Some(shard) = Shard::find(cx, server) else { return };
-    let next_stage = move |cx: &mut Context| wait_for_other_shards(cx, server, &all_received);
-    match shard.role {
-        SocketRole::SendsOnly => next_stage(cx),
-        SocketRole::ReceivesShare | SocketRole::ReceivesAll => {
-            shard.endpoint.socket.after_all_input(cx, next_stage);
-        }
-    }
+    shard.after_all_input(cx, move |cx| wait_for_other_shards(cx, server, &all_received));
 }
 
 fn wait_for_other_shards(cx: &mut Context, server: ServerId, all_received: &Done) {

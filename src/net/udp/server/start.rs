@@ -1,6 +1,7 @@
 //! Starting a shard on its loop.
 
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::directory::Directory;
@@ -13,6 +14,7 @@ use super::stop::{stop_shard, stop_shards_with_loop};
 use super::too_large::report_too_large;
 use crate::Context;
 use crate::net::sessions::Busy;
+use crate::net::udp::datagram::Datagram;
 use crate::net::udp::socket::{PreparedSocket, UdpSocket};
 
 /// The parts of a [`Shard`] that are made before it reaches its loop. Unlike a shard, this is `Send`.
@@ -20,6 +22,7 @@ pub(super) struct PendingShard {
     pub(super) index: LoopIndex,
     pub(super) socket: PreparedSocket,
     pub(super) role: SocketRole,
+    pub(super) extra_sockets: Vec<PreparedSocket>,
     pub(super) directory: Arc<Directory>,
     pub(super) receiving: Busy,
     pub(super) busy: Busy,
@@ -32,11 +35,18 @@ impl PendingShard {
         cx: &mut Context,
         make_session: impl FnMut(PeerId) -> S + 'static,
     ) {
-        let PendingShard { index, socket, role, directory, receiving, busy } = self;
+        let PendingShard { index, socket, role, extra_sockets, directory, receiving, busy } = self;
         let server = directory.server;
-        let socket = UdpSocket::attach(cx, socket, Arc::clone(&directory.counters));
+        let mut attach = |socket| {
+            let socket = UdpSocket::attach(cx, socket, Arc::clone(&directory.counters));
+            socket.pause_receiving(cx);
+            socket
+        };
+        let socket = attach(socket);
+        let extra_sockets = extra_sockets.into_iter().map(attach).collect();
         let endpoint = Endpoint::new(socket.clone(), directory, requester_for(server));
-        Shard::new(index, endpoint, role, make_session, receiving, busy).register(cx);
+        Shard::new(index, endpoint, role, extra_sockets, make_session, receiving, busy)
+            .register(cx);
         stop_shards_with_loop(cx);
         socket.on_too_large(cx, move |cx, _, refused| report_too_large(cx, server, refused));
     }
@@ -45,15 +55,16 @@ impl PendingShard {
 /// Fails if the loop cannot watch its shard's socket. The shard then stops.
 pub(super) fn start_receiving(cx: &mut Context, server: ServerId) -> io::Result<()> {
     let Some(shard) = Shard::find(cx, server) else { return Ok(()) };
-    if shard.role == SocketRole::SendsOnly {
-        return Ok(());
+    for socket in shard.receiving_sockets() {
+        let receiver = Rc::clone(&shard);
+        let deliver = move |cx: &mut Context, _: &UdpSocket, datagram: Datagram<'_>| {
+            receiver.handle_datagram(cx, datagram)
+        };
+        if let Err(error) = socket.receive(cx, deliver) {
+            shard.endpoint.directory.counters.note_error(&error);
+            stop_shard(cx, server);
+            return Err(error);
+        }
     }
-    let socket = shard.endpoint.socket.clone();
-    let counters = Arc::clone(&shard.endpoint.directory.counters);
-    let started = socket.receive(cx, move |cx, _, datagram| shard.handle_datagram(cx, datagram));
-    if let Err(error) = &started {
-        counters.note_error(error);
-        stop_shard(cx, server);
-    }
-    started
+    Ok(())
 }

@@ -30,8 +30,13 @@ static STEERING_THREAD: LazyLock<BlockingPool> =
 
 pub(super) fn handle_request(cx: &mut Context, server: ServerId, request: Request) {
     let Some(shard) = Shard::find(cx, server) else { return };
+    shard.claims.borrow_mut().handle(request);
+    begin_round_if_needed(cx, &shard);
+}
+
+pub(super) fn begin_round_if_needed(cx: &mut Context, shard: &Shard) {
+    let server = shard.server;
     let mut claims = shard.claims.borrow_mut();
-    claims.handle(request);
     if claims.has_changes() && !claims.is_in_round {
         claims.is_in_round = true;
         // Other requests of this batch can join the round.
@@ -67,7 +72,7 @@ fn close_gates(cx: &mut Context, shard: &Shard, changes: Arc<[Change]>) {
     on_shards(
         cx,
         shard,
-        shard.every_loop(),
+        shard.endpoint.directory.every_loop(),
         move |_, shard, _| shard.gate.close(for_gates, shard.index),
         move |cx| change_table(cx, server, changes),
     );
@@ -112,7 +117,9 @@ fn pause(cx: &mut Context, server: ServerId, changes: &[Change], result: io::Res
     let pause = MIN_PAUSE + PAUSE_FOR_EACH_PEER * peers as u32;
     cx.timer().precision(PAUSE_PRECISION).after(pause, move |cx| {
         if let Some(shard) = Shard::find(cx, server) {
-            after_input_of(cx, &shard, shard.every_loop(), move |cx| open_gates(cx, server));
+            after_input_of(cx, &shard, shard.endpoint.directory.every_loop(), move |cx| {
+                open_gates(cx, server)
+            });
         }
     });
 }
@@ -122,7 +129,7 @@ fn open_gates(cx: &mut Context, server: ServerId) {
     on_shards(
         cx,
         &shard,
-        shard.every_loop(),
+        shard.endpoint.directory.every_loop(),
         |_, shard, busy| shard.gate.open(busy),
         move |cx| begin_round(cx, server),
     );

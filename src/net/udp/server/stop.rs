@@ -26,6 +26,9 @@ pub(super) fn stop_shard(cx: &mut Context, server: ServerId) {
 pub(super) fn stop_receiving(cx: &mut Context, shard: &Shard) {
     shard.endpoint.directory.end_steering();
     shard.endpoint.socket.finish_receiving(cx);
+    for socket in &shard.extra_sockets {
+        socket.finish_receiving(cx);
+    }
     shard.receiving.take();
 }
 
@@ -63,8 +66,14 @@ impl Pass for CloseAll {
         &self.shard.entries
     }
 
-    /// Without this, what many sessions send from `on_shutdown` could overflow the send queue.
+    /// Closes the sessions that a handover has left in doubt, which may say no last words. Then it flushes,
+    /// or what many sessions send from `on_shutdown` could overflow the send queue.
     fn make_room(&self, cx: &mut Context) -> bool {
+        #[cfg(all(feature = "handover", unix))]
+        if let Some((_, entry)) = { self.shard.frozen.borrow_mut().pop_first() } {
+            self.shard.end_frozen(cx, entry);
+            return true;
+        }
         self.shard.endpoint.socket.flush_full_batch(cx)
     }
 
@@ -91,7 +100,9 @@ impl Pass for CloseAll {
         self.shard.unregister(cx);
         let Endpoint { socket, directory, .. } = &self.shard.endpoint;
         directory.counters.refused.add(self.shard.gate.clear());
-        directory.save_overflow_count(socket.platform_socket());
+        for socket in self.shard.receiving_sockets() {
+            directory.save_overflow_count(socket.platform_socket());
+        }
         socket.hold_until_flushed(cx, self.shard.busy.clone());
     }
 }

@@ -22,6 +22,7 @@ impl UdpSocket {
         mut f: impl FnMut(&mut Context, &UdpSocket, Datagram<'_>) + 'static,
     ) -> io::Result<()> {
         self.state.is_receiving.set(true);
+        self.state.receiver.resume();
         let socket = self.clone();
         let deliver = move |cx: &mut Context, datagram: Datagram<'_>| {
             cx.run_as(type_name_of_val(&f), |cx| f(cx, &socket, datagram))
@@ -36,6 +37,12 @@ impl UdpSocket {
         self.unwatch(cx);
         // If output was relying on that watch, the flush makes another.
         self.flush(cx);
+    }
+
+    /// Stops receiving for now. The callbacks that wait for input run once the batch in hand is delivered.
+    pub(in crate::net::udp) fn pause_receiving(&self, cx: &mut Context) {
+        self.stop_receiving(cx);
+        self.state.receiver.pause(cx);
     }
 
     /// Stops receiving for good, and drops the callbacks that wait for input.

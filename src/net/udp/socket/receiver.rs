@@ -43,6 +43,8 @@ pub(super) struct Receiver {
     state: Cell<State>,
     /// Whether a full batch may be followed by another, without waiting for the next event.
     may_take_second_batch: Cell<bool>,
+    /// Nothing is being read, perhaps because another process is, so what is in the socket is not waited for.
+    is_paused: Cell<bool>,
     /// The message that is being delivered. `None` if its datagrams are to be skipped.
     message: RefCell<Option<CurrentMessage>>,
     /// The mean size of the last batch's messages, which predicts the cost of the next.
@@ -102,6 +104,7 @@ impl Receiver {
             stamp_clock,
             state: Cell::new(State::CaughtUp),
             may_take_second_batch: Cell::new(false),
+            is_paused: Cell::new(false),
             message: RefCell::new(None),
             mean_message_size: Cell::new(0),
             total_taken: Cell::new(0),
@@ -132,6 +135,17 @@ impl Receiver {
     /// batch in hand is still delivered.
     pub(super) fn stop(&self) {
         self.may_take_second_batch.set(false);
+    }
+
+    pub(super) fn pause(self: &Rc<Self>, cx: &mut Context) {
+        self.is_paused.set(true);
+        if self.check_caught_up() && !self.waiters.borrow().is_empty() {
+            self.run_ready_waiters(cx);
+        }
+    }
+
+    pub(super) fn resume(&self) {
+        self.is_paused.set(false);
     }
 
     pub(super) fn drop_waiters(&self, cx: &mut Context) {
@@ -357,7 +371,9 @@ impl Receiver {
 
     /// Whether all known input has been delivered. After a full batch, this asks the system.
     fn check_caught_up(&self) -> bool {
-        if self.state.get() == State::Behind && self.socket.has_no_datagram() {
+        if self.state.get() == State::Behind
+            && (self.is_paused.get() || self.socket.has_no_datagram())
+        {
             self.state.set(State::CaughtUp);
         }
         self.state.get() == State::CaughtUp

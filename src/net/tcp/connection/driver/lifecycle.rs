@@ -20,20 +20,20 @@ use crate::net::tcp::limits::Limits;
 use crate::net::tcp::machine::{
     ConnectionEvent, Ended, Machine, Role, SessionEvent, SessionState, WaitFor,
 };
-use crate::net::tcp::owner::Owner;
+use crate::net::tcp::owner::{Owner, SessionType};
 use crate::net::tcp::transport::Stream;
 use crate::net::{Address, CloseReason};
 use crate::{Context, Interest};
 
 /// A connection that is on no loop, without its session. It is new, moving, or about to close.
 pub(in crate::net::tcp) struct Detached {
-    id: ConnectionId,
-    peer: Address,
-    stream: Stream,
-    machine: Machine,
-    counts: ByteCounts,
-    owner: Owner,
-    extras: OnceCell<Box<Extras>>,
+    pub(super) id: ConnectionId,
+    pub(super) peer: Address,
+    pub(super) stream: Stream,
+    pub(super) machine: Machine,
+    pub(super) counts: ByteCounts,
+    pub(super) owner: Owner,
+    pub(super) extras: OnceCell<Box<Extras>>,
 }
 
 /// Takes the place of a session that has closed before its connection.
@@ -121,16 +121,11 @@ impl Detached {
             },
         );
         let mut driver = Driver { cx, conn: &conn };
-        driver.handle(ConnectionEvent::Attached);
         match watch {
             Ok(watch) => conn.watch.set(Some(watch)),
             Err(error) => driver.end(CloseReason::Error(error.into())),
         }
-        driver.for_each_attachment(|attachment, conn| attachment.on_arrive(conn));
-        // `on_leave` may have asked for another move.
-        driver.renew_pending_move();
-        greet(&mut driver);
-        driver.resume_after_move();
+        driver.arrive(greet);
         if let Some(deadline) = missed_shutdown {
             driver.begin_shutdown(deadline);
         }
@@ -139,6 +134,16 @@ impl Detached {
 }
 
 impl Driver<'_> {
+    /// Sets the connection to work on this loop. The caller must then settle it.
+    pub(super) fn arrive(&mut self, greet: impl FnOnce(&mut Driver<'_>)) {
+        self.handle(ConnectionEvent::Attached);
+        self.for_each_attachment(|attachment, conn| attachment.on_arrive(conn));
+        // `on_leave` may have asked for another move.
+        self.renew_pending_move();
+        greet(self);
+        self.resume_after_move();
+    }
+
     /// Whether the session has yet to have `on_close`.
     pub(in crate::net::tcp::connection) fn has_session(&self) -> bool {
         self.conn.extras.get().is_none_or(|extras| !extras.is_orphan.get())
@@ -148,7 +153,7 @@ impl Driver<'_> {
     pub(super) fn close_session_early(&mut self, reason: CloseReason) {
         attachments::close_all(self.cx, self.conn.extras().attachments.take());
         let session = self.conn.session.replace(Box::new(NoSession));
-        close_session(self.cx, &self.conn.owner, session, reason);
+        close_session(self.cx, self.conn.owner.session_type(), session, reason);
     }
 }
 
@@ -192,39 +197,47 @@ pub(super) fn detach(cx: &mut Context, id: ConnectionId) -> Option<(Detached, Bo
 
 /// Takes a connection that has ended off the loop, closes its session, and disposes of its socket.
 pub(super) fn finish(cx: &mut Context, id: ConnectionId) {
-    let Some((detached, session)) = detach(cx, id) else { return };
-    let Detached { stream, machine, mut owner, extras, .. } = detached;
-    let role = if owner.registry().is_some() { Role::Server } else { Role::Client };
-    let Ended { reason, teardown, unsent, filters, spent } = machine.finish(role);
-    for filter in filters {
-        cx.contain(|_| drop(filter));
+    if let Some((detached, session)) = detach(cx, id) {
+        detached.finish(cx, session);
     }
-    let extras = extras.into_inner();
-    let (mail, unfreed) = match extras.as_ref().and_then(|extras| extras.mailbox.get()) {
-        Some(mailbox) => mailbox.take_remains(),
-        None => Default::default(),
-    };
-    if unsent.is_some() || !mail.is_empty() || !spent.is_empty() {
-        let unsent = unsent.into_iter().flat_map(|outbox| outbox.into_buffers());
-        let buffers = unsent.chain(mail).chain(spent.into_iter().map(Bytes::from));
-        freeing::release_in_steps_then(cx, buffers, || drop(unfreed));
-    }
-    if let Some(extras) = extras {
-        attachments::close_all(cx, extras.attachments.into_inner());
-        if let Some(partner) = extras.partner.get() {
-            joining::end_partner(cx, partner, &reason);
-        }
-        let timers = extras.timers.into_inner();
-        if !timers.is_empty() {
-            cx.drop_in_steps(timers.into_callbacks());
-        }
-    }
+}
 
-    let circumstance = Circumstance::of(cx, &reason);
-    owner.note_close_reason(&reason);
-    close_session(cx, &owner, session, reason);
-    cx.contain(|_| owner.note_session_closed());
-    ClosingSocket { stream, owner }.close(cx, teardown, circumstance);
+impl Detached {
+    /// Closes the session of a connection that has ended, and disposes of its socket.
+    pub(super) fn finish(self, cx: &mut Context, session: Box<dyn Session>) {
+        let Detached { stream, machine, mut owner, extras, .. } = self;
+        let role = if owner.registry().is_some() { Role::Server } else { Role::Client };
+        let Ended { reason, teardown, unsent, filters, spent } = machine.finish(role);
+        for filter in filters {
+            cx.contain(|_| drop(filter));
+        }
+        let extras = extras.into_inner();
+        let (mail, unfreed) = match extras.as_ref().and_then(|extras| extras.mailbox.get()) {
+            Some(mailbox) => mailbox.take_remains(),
+            None => Default::default(),
+        };
+        if unsent.is_some() || !mail.is_empty() || !spent.is_empty() {
+            let unsent = unsent.into_iter().flat_map(|outbox| outbox.into_buffers());
+            let buffers = unsent.chain(mail).chain(spent.into_iter().map(Bytes::from));
+            freeing::release_in_steps_then(cx, buffers, || drop(unfreed));
+        }
+        if let Some(extras) = extras {
+            attachments::close_all(cx, extras.attachments.into_inner());
+            if let Some(partner) = extras.partner.get() {
+                joining::end_partner(cx, partner, &reason);
+            }
+            let timers = extras.timers.into_inner();
+            if !timers.is_empty() {
+                cx.drop_in_steps(timers.into_callbacks());
+            }
+        }
+
+        let circumstance = Circumstance::of(cx, &reason);
+        owner.note_close_reason(&reason);
+        close_session(cx, owner.session_type(), session, reason);
+        cx.contain(|_| owner.note_session_closed());
+        ClosingSocket { stream, owner }.close(cx, teardown, circumstance);
+    }
 }
 
 /// Closes the session of a connection that cannot be taken apart, because something still refers to it.
@@ -240,13 +253,13 @@ fn close_in_place(cx: &mut Context, conn: &Attached) {
     driver.close_session_early(reason);
 }
 
-fn close_session(
+pub(super) fn close_session(
     cx: &mut Context,
-    owner: &Owner,
+    session_type: SessionType,
     mut session: Box<dyn Session>,
     reason: CloseReason,
 ) {
-    cx.run_as(owner.session_type().name, |cx| {
+    cx.run_as(session_type.name, |cx| {
         // These are contained apart, because a destructor that panics during another panic aborts the process.
         cx.contain(|cx| session.on_close(cx, reason));
         cx.contain(|_| drop(session));

@@ -16,6 +16,8 @@ mod teardown;
 mod attachments;
 mod commands;
 mod events;
+#[cfg(all(feature = "handover", unix))]
+pub(in crate::net::tcp) mod handover;
 mod io;
 mod joining;
 mod lifecycle;

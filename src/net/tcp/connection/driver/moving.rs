@@ -38,6 +38,15 @@ impl Driver<'_> {
             && machine.session_state() == SessionState::Open
     }
 
+    #[cfg(all(feature = "handover", unix))]
+    pub(super) fn has_pending_move(&self) -> bool {
+        let Some(extras) = self.conn.extras.get() else { return false };
+        let pending = extras.pending_move.take();
+        let is_pending = pending.is_some();
+        extras.pending_move.set(pending);
+        is_pending
+    }
+
     /// Asks again for a move that could not begin when it was asked for, if there is one.
     pub(super) fn renew_pending_move(&mut self) {
         if let Some(pending) = self.conn.extras.get().and_then(|extras| extras.pending_move.take())

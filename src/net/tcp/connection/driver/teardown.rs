@@ -59,6 +59,7 @@ impl ClosingSocket {
             linger::discard_input(socket);
         }
         match (teardown, circumstance) {
+            (Teardown::Release, _) => {}
             (Teardown::Reset, _) => self.stream.reset_when_dropped(),
             (Teardown::AwaitAcknowledgement, _) | (_, Circumstance::LoopEnd) => {
                 // This fails only if the connection is over already.

@@ -38,6 +38,8 @@ pub(in crate::net::udp::server) struct Claims {
     last_taken: Option<Fingerprint>,
     max_peers: usize,
     pub(in crate::net::udp::server) is_in_round: bool,
+    /// The server is being handed over, so the table is to become empty. Sessions claim again later.
+    pub(in crate::net::udp::server) refuses_claims: bool,
 }
 
 struct Claim {
@@ -50,7 +52,7 @@ impl Claims {
         let (Request::Claim { owner, peer, .. } | Request::Release { owner, peer }) = request;
         let is_allowed = match self.wanted.get(&peer) {
             Some(claim) => claim.owner == owner,
-            None => self.wanted.len() < self.max_peers,
+            None => self.wanted.len() < self.max_peers && !self.refuses_claims,
         };
         if !is_allowed {
             return;
@@ -60,6 +62,14 @@ impl Claims {
             Request::Release { .. } => self.wanted.remove(&peer),
         };
         self.compare(peer);
+    }
+
+    /// Releases one claim. Returns `false` if there was none.
+    #[cfg(all(feature = "handover", unix))]
+    pub(in crate::net::udp::server) fn release_any(&mut self) -> bool {
+        let Some((peer, _)) = self.wanted.pop_first() else { return false };
+        self.compare(peer);
+        true
     }
 
     /// Brings the table up to date for the next peer, and adds that change to `round`, which stays in the
@@ -140,6 +150,7 @@ impl Default for Claims {
             last_taken: None,
             max_peers: MAX_PEERS,
             is_in_round: false,
+            refuses_claims: false,
         }
     }
 }

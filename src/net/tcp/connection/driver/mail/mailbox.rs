@@ -46,6 +46,8 @@ struct State {
     /// `collect` has been posted to `home`, and has yet to run.
     is_wake_pending: bool,
     accepts: Accepts,
+    /// Everything is refused for now, because another process is being offered the connection.
+    is_sealed: bool,
     session: SessionState,
 
     data: Deque<Bytes>,
@@ -177,7 +179,7 @@ impl Mailbox {
     /// pass the send limit closes the connection.
     fn admit(&self, needs: Accepts, len: usize) -> Result<MutexGuard<'_, State>, SendError> {
         let mut state = lock(&self.state);
-        if state.accepts < needs {
+        if state.accepts < needs || state.is_sealed {
             return Err(SendError::Closed);
         }
         if state.mail_cost() + len > self.send_limit {
@@ -245,6 +247,7 @@ impl Mailbox {
             home,
             is_wake_pending: false,
             accepts: Accepts::Everything,
+            is_sealed: false,
             session: SessionState::Open,
             data: Deque::default(),
             data_len: 0,
@@ -395,6 +398,32 @@ impl Mailbox {
     }
 }
 
+// The calls for a handover.
+#[cfg(all(feature = "handover", unix))]
+impl Mailbox {
+    /// Whether the session has yet to run a call, or to hear from work that it has started.
+    pub(in crate::net::tcp::connection) fn has_work(&self) -> bool {
+        lock(&self.state).has_work()
+    }
+
+    /// Refuses mail until `unseal`, and returns a copy of the data that is waiting. It does neither if that is
+    /// over `room` bytes, or if the session has work.
+    pub(in crate::net::tcp::connection) fn seal(&self, room: usize) -> Option<Bytes> {
+        let mut state = lock(&self.state);
+        if state.has_work() || state.data_len > room {
+            return None;
+        }
+        state.is_sealed = true;
+        let data: Vec<Bytes> = state.data.iter_from(0).cloned().collect();
+        drop(state);
+        Some(data.concat().into())
+    }
+
+    pub(in crate::net::tcp::connection) fn unseal(&self) {
+        lock(&self.state).is_sealed = false;
+    }
+}
+
 impl Evictable for Mailbox {
     fn evict(&self) {
         let mut state = lock(&self.state);
@@ -416,6 +445,13 @@ impl Evictable for Mailbox {
 }
 
 impl State {
+    #[cfg(all(feature = "handover", unix))]
+    fn has_work(&self) -> bool {
+        self.status != Status::Live
+            || !self.requests.is_empty()
+            || self.holds.work(Guards::Ignore) != Work::Done
+    }
+
     /// What counts against the send limit.
     fn mail_cost(&self) -> usize {
         self.data_len + ITEM_OVERHEAD * (self.data.len() + self.requests.len())
