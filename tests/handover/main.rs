@@ -1,0 +1,20 @@
+//! Handing servers to a new process. Most tests play both processes in one, each with a pool of its own.
+#![cfg(all(feature = "handover", unix))]
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../../src/net/transit/format.rs"]
+#[allow(dead_code)]
+mod format;
+
+mod client;
+mod probe;
+mod rig;
+mod wire;
+
+mod failures;
+mod listeners;
+mod refusals;
+mod sample;
+mod tcp;
+mod udp;
