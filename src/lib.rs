@@ -16,7 +16,7 @@
 //!
 //! [`diagnose`] says why a timer was late. Each other module needs the cargo feature of its name:
 //! `broadcast`, `hyper`, `net`, `pace`, `signal`, `sim` or `task`. The `tokio` feature gives `task`'s
-//! streams tokio's I/O traits, and `trace` writes the flight recorder out. None is on by default. The
+//! streams tokio's I/O traits, `handover` lets a new process take over `net`'s servers, and `trace` writes the flight recorder out. None is on by default. The
 //! manual is in the source's `docs` folder.
 
 #![deny(unsafe_code)]
@@ -96,6 +96,9 @@ mod manual {
     #[cfg(feature = "net")]
     #[doc = include_str!("../docs/udp-sessions.md")]
     struct UdpSessions;
+    #[cfg(all(feature = "handover", unix))]
+    #[doc = include_str!("../docs/upgrading.md")]
+    struct Upgrading;
     #[cfg(all(feature = "broadcast", feature = "net"))]
     #[doc = include_str!("../docs/fan-out.md")]
     struct FanOut;

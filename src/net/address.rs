@@ -6,6 +6,9 @@ use std::{fmt, io, option};
 
 use socket2::SockAddr;
 
+#[cfg(all(feature = "handover", unix))]
+use crate::net::transit::format::Peer;
+
 /// The address of one end of a stream socket: IP or Unix.
 ///
 /// It implements `ToSocketAddrs`, so a server's [`local_addr`](super::TcpServer::local_addr) can be
@@ -77,29 +80,27 @@ impl fmt::Display for Address {
     }
 }
 
+// For a handover.
 #[cfg(all(feature = "handover", unix))]
-mod saved {
-    use std::ffi::OsStr;
-    use std::os::unix::ffi::OsStrExt;
+impl Address {
+    pub(in crate::net) fn save(&self) -> Peer {
+        use std::os::unix::ffi::OsStrExt;
 
-    use super::Address;
-    use crate::net::transit::format::Peer;
-
-    impl Address {
-        pub(in crate::net) fn save(&self) -> Peer {
-            match self {
-                Address::Ip(address) => Peer::Ip((*address).into()),
-                Address::Unix(path) => Peer::Unix(
-                    path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec().into()),
-                ),
+        match self {
+            Address::Ip(address) => Peer::Ip((*address).into()),
+            Address::Unix(path) => {
+                Peer::Unix(path.as_ref().map(|path| path.as_os_str().as_bytes().to_vec().into()))
             }
         }
+    }
 
-        pub(in crate::net) fn restore(saved: Peer) -> Address {
-            match saved {
-                Peer::Ip(address) => Address::Ip(address.into()),
-                Peer::Unix(path) => Address::Unix(path.map(|path| OsStr::from_bytes(&path).into())),
-            }
+    pub(in crate::net) fn restore(saved: Peer) -> Address {
+        use std::ffi::OsStr;
+        use std::os::unix::ffi::OsStrExt;
+
+        match saved {
+            Peer::Ip(address) => Address::Ip(address.into()),
+            Peer::Unix(path) => Address::Unix(path.map(|path| OsStr::from_bytes(&path).into())),
         }
     }
 }

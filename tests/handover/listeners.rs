@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind;
 use std::net::{TcpListener, UdpSocket};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use punctual::Pool;
 use punctual::net::{Framing, TcpServer, TcpServerBuilder, UdpServer};
 
 use crate::client::{Client, UdpPeer};
-use crate::common::{PATIENCE, block, pool};
+use crate::common::{PATIENCE, block, pool, this_program};
 use crate::probe::Probe;
 use crate::rig::Folder;
 
@@ -122,4 +124,42 @@ fn a_udp_server_needs_sockets_of_one_address() {
         let error = UdpServer::adopt(sockets).serve(&pool, probe(1)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
     }
+}
+
+/// This is the whole of a process that a service manager has started, as the manual shows it.
+#[test]
+#[ignore = "the next test runs it"]
+fn activated() {
+    let mut sockets = listenfd::ListenFd::from_env();
+    let Some(listener) = sockets.take_tcp_listener(0).unwrap() else { return };
+    let pool = pool(2);
+    let tcp = serve(TcpServer::adopt(listener), &pool, 7);
+    UdpServer::adopt(sockets.take_udp_socket(1).unwrap()).serve(&pool, probe(7)).unwrap();
+    crate::common::wait_until(|| tcp.stats().closes.iter().next().is_some());
+}
+
+#[test]
+fn sockets_from_a_service_manager_are_served() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut client = Client::connect(listener.local_addr().unwrap());
+    let mut peer = UdpPeer::new(socket.local_addr().unwrap(), "key");
+    let program = this_program();
+    let mut child = Command::new("sh")
+        .args([
+            "-c",
+            r#"LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 3<&0 4<&1 </dev/null >/dev/null"#,
+            "sh",
+        ])
+        .arg(program.get_program())
+        .args(program.get_args())
+        .args(["--exact", "listeners::activated", "--ignored"])
+        .stdin(OwnedFd::from(listener))
+        .stdout(OwnedFd::from(socket))
+        .spawn()
+        .unwrap();
+
+    assert_eq!((peer.ask("where"), client.ask("where")), (7, 7));
+    drop(client);
+    assert!(child.wait().unwrap().success());
 }

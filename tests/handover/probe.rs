@@ -19,6 +19,7 @@ pub(crate) enum Event {
     /// The session's work goes on until this is dropped.
     Working(mpsc::Sender<()>),
     Left,
+    Restored,
     Arrived,
     Closed(CloseReason),
 }
@@ -130,6 +131,10 @@ impl Session for Probe {
         self.tell(Event::Left);
     }
 
+    fn on_restored(&mut self, _: &mut Connection<'_>) {
+        self.tell(Event::Restored);
+    }
+
     fn on_arrive(&mut self, _: &mut Connection<'_>) {
         self.tell(Event::Arrived);
     }
@@ -169,6 +174,10 @@ impl UdpSession for Probe {
 
     fn on_leave(&mut self, _: &mut Peer<'_>) {
         self.tell(Event::Left);
+    }
+
+    fn on_restored(&mut self, _: &mut Peer<'_>) {
+        self.tell(Event::Restored);
     }
 
     fn on_arrive(&mut self, _: &mut Peer<'_>) {

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -150,37 +151,30 @@ fn messages_are_written_as_they_were_recorded() {
     assert!(written.lines().eq(RECORDING.lines()), "the format has changed:\n{written}");
 }
 
-/// Sends the old process's lines, each with the next of `descriptors`, and checks the new one's.
-fn play(socket: &UnixStream, mut descriptors: impl Iterator<Item = Vec<OwnedFd>>) {
-    for (index, recorded) in RECORDING.lines().enumerate() {
-        if let Some(hex) = recorded.strip_prefix("old ") {
-            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
-            let bytes: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
-            let descriptors = descriptors.next().unwrap_or_default();
-            let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
-            wire::send(socket, &bytes, &descriptors).unwrap();
-        } else {
-            let receive = if index == 1 { wire::receive_greeting } else { wire::receive_frame };
-            assert_eq!(line("new", &receive(socket).unwrap().bytes).trim_end(), recorded);
-        }
-    }
+fn bytes_of(hex: &str) -> Vec<u8> {
+    let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+    (0..hex.len()).step_by(2).map(byte).collect()
 }
 
-#[test]
-fn a_process_takes_over_from_the_recording() {
-    let folder = Folder::new();
+/// Plays the old process, with the clients of its first three connections. `alter` may change each frame that
+/// it sends. The thread returns what the new process answered, as far as it did.
+fn play_old_process(
+    folder: &Folder,
+    mut alter: impl FnMut(&mut Vec<u8>) + Send + 'static,
+) -> ([Client; 3], JoinHandle<(UnixStream, Vec<String>)>) {
     let rendezvous = UnixListener::bind(folder.path()).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let [(mut partial, first), (mut closing, second), (mut framed, third), (_, fourth)] = [(); 4]
-        .map(|()| {
-            let client = Client::of(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-            let (accepted, _) = listener.accept().unwrap();
-            accepted.set_nonblocking(true).unwrap();
-            (Client { count: 41, ..client }, OwnedFd::from(accepted))
-        });
+    let connect = |()| {
+        let client = Client::of(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+        let (accepted, _) = listener.accept().unwrap();
+        accepted.set_nonblocking(true).unwrap();
+        (Client { count: 41, ..client }, OwnedFd::from(accepted))
+    };
+    let [(partial, first), (closing, second), (framed, third), (_, fourth)] = [(); 4].map(connect);
     fs::write(folder.file("file"), "a file, of which a part").unwrap();
     let file = File::open(folder.file("file")).unwrap();
-    let descriptors = [
+    // These go with the old process's lines, in order.
+    let mut descriptors = [
         vec![],
         vec![listener.into()],
         vec![UdpSocket::bind("127.0.0.1:0").unwrap().into()],
@@ -191,15 +185,69 @@ fn a_process_takes_over_from_the_recording() {
         vec![],
         vec![],
         vec![token(), rendezvous.try_clone().unwrap().into()],
-    ];
+    ]
+    .into_iter();
+    let path = folder.path();
     let old = thread::spawn(move || {
         let (socket, _) = rendezvous.accept().unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        play(&socket, descriptors.into_iter());
-        socket
+        // A new process that fails finds nobody here, and so does not wait for another greeting.
+        fs::remove_file(path).unwrap();
+        let mut answers = Vec::new();
+        for recorded in RECORDING.lines() {
+            if let Some(hex) = recorded.strip_prefix("old ") {
+                let mut bytes = bytes_of(hex);
+                alter(&mut bytes);
+                let descriptors = descriptors.next().unwrap_or_default();
+                let descriptors: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+                _ = wire::send(&socket, &bytes, &descriptors);
+                continue;
+            }
+            let receive =
+                if answers.is_empty() { wire::receive_greeting } else { wire::receive_frame };
+            let Ok(frame) = receive(&socket) else { break };
+            answers.push(line("new", &frame.bytes).trim_end().to_owned());
+        }
+        (socket, answers)
     });
+    ([partial, closing, framed], old)
+}
+
+#[test]
+fn damaged_connections_are_refused_or_served_and_nothing_panics() {
+    const CONNECTIONS: u8 = 3;
+    const COMMIT: u8 = 4;
+    let mut refusals = 0;
+    for seed in 0..200 {
+        let folder = Folder::new();
+        let mut random = fastrand::Rng::with_seed(seed);
+        // A damaged UDP route could name another host, so those messages are left to the fuzzer.
+        let (clients, old) = play_old_process(&folder, move |frame| {
+            if frame[4] == CONNECTIONS || (frame[4] == COMMIT && random.u8(..4) == 0) {
+                let at = random.usize(5..frame.len());
+                frame[at] = if random.bool() { random.u8(..4) } else { random.u8(..) };
+            }
+        });
+        let new = Generation::begin(&folder.path(), 2, Options::default()).unwrap();
+        let (_socket, answers) = old.join().unwrap();
+        refusals += usize::from(answers.iter().any(|answer| answer[12..].starts_with("00")));
+        new.report().unwrap();
+        new.client();
+        drop(clients);
+        new.tcp.shutdown(Duration::ZERO);
+        new.udp.shutdown();
+        new.exit();
+    }
+    assert!((20..180).contains(&refusals), "{refusals} were refused");
+}
+
+#[test]
+fn a_process_takes_over_from_the_recording() {
+    let folder = Folder::new();
+    let ([mut partial, mut closing, mut framed], old) = play_old_process(&folder, |_| {});
     let new = Generation::begin(&folder.path(), 2, Options::default()).unwrap();
-    let socket = old.join().unwrap();
+    let (socket, answers) = old.join().unwrap();
+    assert!(answers.iter().eq(RECORDING.lines().filter(|line| line.starts_with("new "))));
     new.report().unwrap();
 
     partial.write("ami\n");

@@ -60,7 +60,7 @@ fn a_session_leaves_and_closes_in_one_process_and_arrives_in_the_other() {
         "{events:?}"
     );
     let events: Vec<_> = new.events.try_iter().collect();
-    assert!(matches!(events[..], [Event::Arrived]), "{events:?}");
+    assert!(matches!(events[..], [Event::Restored, Event::Arrived]), "{events:?}");
     let own_address = client.stream.get_ref().local_addr().unwrap();
     assert_eq!(client.line().unwrap(), format!("{own_address} {}", "hello\nwhoami\n".len()));
 }

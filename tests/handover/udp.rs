@@ -30,6 +30,23 @@ fn sessions_go_on_whatever_the_numbers_of_loops() {
 }
 
 #[test]
+fn a_session_leaves_and_closes_in_one_process_and_arrives_in_the_other() {
+    let folder = Folder::new();
+    let old = folder.start(1);
+    let _peer = old.peer("key");
+    let new = folder.start(2);
+    old.wait().unwrap();
+
+    let events: Vec<_> = old.events.try_iter().collect();
+    assert!(
+        matches!(events[..], [Event::Left, Event::Closed(CloseReason::HandedOver)]),
+        "{events:?}"
+    );
+    let events: Vec<_> = new.events.try_iter().collect();
+    assert!(matches!(events[..], [Event::Restored, Event::Arrived]), "{events:?}");
+}
+
+#[test]
 fn more_sessions_than_a_batch_go_along() {
     let folder = Folder::new();
     let old = folder.start_with(1, Options { loops: 1, ..Options::default() });

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+#[cfg(all(feature = "handover", unix))]
+use crate::net::transit::format;
+
 /// How a stream is cut into messages, so that `on_data` is given one whole message at a time.
 ///
 /// Give it to a builder's [`framing`](super::TcpServerBuilder::framing), or change it in mid-stream
@@ -206,41 +209,37 @@ impl Prefix {
     }
 }
 
+// For a handover.
 #[cfg(all(feature = "handover", unix))]
-mod saved {
-    use super::{Framing, Prefix};
-    use crate::net::transit::format;
+impl Framing {
+    pub(in crate::net::tcp) fn save(framing: Option<Framing>) -> format::Framing {
+        let Some(Framing { prefix, limit }) = framing else { return format::Framing::None };
+        let limit = limit as u64;
+        let prefix = match prefix {
+            None => return format::Framing::Lines { limit },
+            Some(Prefix::U8) => format::Prefix::U8,
+            Some(Prefix::U16Be) => format::Prefix::U16Be,
+            Some(Prefix::U16Le) => format::Prefix::U16Le,
+            Some(Prefix::U32Be) => format::Prefix::U32Be,
+            Some(Prefix::U32Le) => format::Prefix::U32Le,
+        };
+        format::Framing::Prefixed { prefix, limit }
+    }
 
-    impl Framing {
-        pub(in crate::net::tcp) fn save(framing: Option<Framing>) -> format::Framing {
-            let Some(Framing { prefix, limit }) = framing else { return format::Framing::None };
-            let limit = limit as u64;
-            let prefix = match prefix {
-                None => return format::Framing::Lines { limit },
-                Some(Prefix::U8) => format::Prefix::U8,
-                Some(Prefix::U16Be) => format::Prefix::U16Be,
-                Some(Prefix::U16Le) => format::Prefix::U16Le,
-                Some(Prefix::U32Be) => format::Prefix::U32Be,
-                Some(Prefix::U32Le) => format::Prefix::U32Le,
-            };
-            format::Framing::Prefixed { prefix, limit }
-        }
-
-        pub(in crate::net::tcp) fn restore(saved: format::Framing) -> Option<Framing> {
-            let (prefix, limit) = match saved {
-                format::Framing::None => return None,
-                format::Framing::Lines { limit } => (None, limit),
-                format::Framing::Prefixed { prefix, limit } => (Some(prefix), limit),
-            };
-            let prefix = prefix.map(|prefix| match prefix {
-                format::Prefix::U8 => Prefix::U8,
-                format::Prefix::U16Be => Prefix::U16Be,
-                format::Prefix::U16Le => Prefix::U16Le,
-                format::Prefix::U32Be => Prefix::U32Be,
-                format::Prefix::U32Le => Prefix::U32Le,
-            });
-            Some(Framing { prefix, limit: limit.try_into().unwrap_or(usize::MAX) })
-        }
+    pub(in crate::net::tcp) fn restore(saved: format::Framing) -> Option<Framing> {
+        let (prefix, limit) = match saved {
+            format::Framing::None => return None,
+            format::Framing::Lines { limit } => (None, limit),
+            format::Framing::Prefixed { prefix, limit } => (Some(prefix), limit),
+        };
+        let prefix = prefix.map(|prefix| match prefix {
+            format::Prefix::U8 => Prefix::U8,
+            format::Prefix::U16Be => Prefix::U16Be,
+            format::Prefix::U16Le => Prefix::U16Le,
+            format::Prefix::U32Be => Prefix::U32Be,
+            format::Prefix::U32Le => Prefix::U32Le,
+        });
+        Some(Framing { prefix, limit: limit.try_into().unwrap_or(usize::MAX) })
     }
 }
 

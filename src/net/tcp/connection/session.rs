@@ -130,9 +130,8 @@ pub trait Session: Any {
         None
     }
 
-    /// Gives a newly made session the state that the old process [saved](Self::save). It then gets
-    /// [`on_arrive`](Self::on_arrive) in place of `on_open`, and must set its timers there. If the
-    /// connection does not come after all, it gets only `on_close`.
+    /// Gives a newly made session the state that the old process [saved](Self::save). If the
+    /// connection does not come after all, the session then gets only `on_close`.
     ///
     /// # Errors
     ///
@@ -140,6 +139,10 @@ pub trait Session: Any {
     fn restore(&mut self, state: &[u8]) -> io::Result<()> {
         Err(crate::net::sessions::cannot_restore())
     }
+
+    /// The connection of a [restored](Self::restore) session is now this process's. This takes the place of
+    /// `on_open`, so set the session's timers and subscriptions again here. `on_arrive` follows.
+    fn on_restored(&mut self, conn: &mut Connection<'_>) {}
 
     /// The connection is over. This is called exactly once and last, even after a panic or when the
     /// loop is dropped.

@@ -7,6 +7,8 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use crate::net::tcp::limits::{Deadline, Limits, TimeoutKind};
+#[cfg(all(feature = "handover", unix))]
+use crate::net::transit::{format::Timeouts, time_before};
 
 /// How long a paused session has to resume, for the last bytes of a peer that has reset.
 const RESET_GRACE: Duration = Duration::from_secs(1);
@@ -242,52 +244,40 @@ impl Countdown {
     }
 }
 
+// For a handover.
 #[cfg(all(feature = "handover", unix))]
-mod saved {
-    use std::time::{Duration, Instant};
-
-    use super::{Deadlines, Sample};
-    use crate::net::tcp::limits::Limits;
-    use crate::net::transit::format::Timeouts;
-    use crate::net::transit::time_before;
-
-    impl Deadlines {
-        pub(in crate::net::tcp::machine) fn save(&self, now: Instant) -> Timeouts {
-            let since = |time: Instant| now.saturating_duration_since(time);
-            let rare = self.rare.as_deref();
-            let keeps_input_time = self.has_idle_timeout || self.has_receive_timeout;
-            Timeouts {
-                idle_timeout: rare.and_then(|rare| rare.idle_timeout),
-                since_traffic: self.has_idle_timeout.then(|| since(self.last_traffic)),
-                since_input: keeps_input_time.then(|| since(self.last_input)),
-                since_progress: self.last_progress().map(since),
-                unacknowledged: rare.and_then(|rare| Some(rare.sample?.unacknowledged as u64)),
-            }
+impl Deadlines {
+    pub(super) fn save(&self, now: Instant) -> Timeouts {
+        let since = |time: Instant| now.saturating_duration_since(time);
+        let rare = self.rare.as_deref();
+        let keeps_input_time = self.has_idle_timeout || self.has_receive_timeout;
+        Timeouts {
+            idle_timeout: rare.and_then(|rare| rare.idle_timeout),
+            since_traffic: self.has_idle_timeout.then(|| since(self.last_traffic)),
+            since_input: keeps_input_time.then(|| since(self.last_input)),
+            since_progress: self.last_progress().map(since),
+            unacknowledged: rare.and_then(|rare| Some(rare.sample?.unacknowledged as u64)),
         }
+    }
 
-        pub(in crate::net::tcp::machine) fn restore(
-            saved: &Timeouts,
-            limits: &Limits,
-            now: Instant,
-        ) -> Deadlines {
-            let time_of = |age: Option<Duration>| age.map(|age| time_before(now, age));
-            let mut deadlines = Deadlines::new(limits, now);
-            if let Some(timeout) = saved.idle_timeout {
-                deadlines.set_idle_timeout(timeout, now);
-            }
-            deadlines.last_traffic = time_of(saved.since_traffic).unwrap_or(now);
-            deadlines.last_input = time_of(saved.since_input).unwrap_or(now);
-            if let Some(last_progress) = time_of(saved.since_progress) {
-                deadlines.rare_mut().last_progress = Some(last_progress);
-            }
-            match saved.unacknowledged.and_then(|bytes| bytes.try_into().ok()) {
-                Some(unacknowledged) => {
-                    deadlines.rare_mut().sample = Some(Sample { unacknowledged, at: now })
-                }
-                // The old process may have written since its last sample.
-                None => deadlines.has_written = true,
-            }
-            deadlines
+    pub(super) fn restore(saved: &Timeouts, limits: &Limits, now: Instant) -> Deadlines {
+        let time_of = |age: Option<Duration>| age.map(|age| time_before(now, age));
+        let mut deadlines = Deadlines::new(limits, now);
+        if let Some(timeout) = saved.idle_timeout {
+            deadlines.set_idle_timeout(timeout, now);
         }
+        deadlines.last_traffic = time_of(saved.since_traffic).unwrap_or(now);
+        deadlines.last_input = time_of(saved.since_input).unwrap_or(now);
+        if let Some(last_progress) = time_of(saved.since_progress) {
+            deadlines.rare_mut().last_progress = Some(last_progress);
+        }
+        match saved.unacknowledged.and_then(|bytes| bytes.try_into().ok()) {
+            Some(unacknowledged) => {
+                deadlines.rare_mut().sample = Some(Sample { unacknowledged, at: now })
+            }
+            // The old process may have written since its last sample.
+            None => deadlines.has_written = true,
+        }
+        deadlines
     }
 }

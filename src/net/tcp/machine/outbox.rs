@@ -9,6 +9,8 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use crate::collections::Deque;
+#[cfg(all(feature = "handover", unix))]
+use crate::net::transit::format;
 use crate::sys::stream::PIECE;
 use crate::util::ITEM_OVERHEAD;
 
@@ -255,44 +257,37 @@ impl Segment {
     }
 }
 
+// For a handover.
 #[cfg(all(feature = "handover", unix))]
-mod saved {
-    use std::fs::File;
-
-    use bytes::Bytes;
-
-    use super::{Outbox, QueuedFile, Segment};
-    use crate::net::transit::format;
-
-    impl Outbox {
-        pub(in crate::net::tcp::machine) fn len_in_memory(&self) -> usize {
-            self.len
-        }
-
-        pub(in crate::net::tcp::machine) fn files(&self) -> impl Iterator<Item = &File> {
-            self.files.iter().map(|queued| &*queued.part.file)
-        }
-
-        /// Copies the bytes that are ready, and what is queued behind them.
-        pub(in crate::net::tcp::machine) fn save(&self) -> (Bytes, Vec<format::QueuedFile>) {
-            let files = self.files.iter().map(|QueuedFile { part, after }| format::QueuedFile {
-                start: part.start,
-                len: part.len,
-                after: after.to_bytes(),
-            });
-            (self.ready.to_bytes(), files.collect())
-        }
+impl Outbox {
+    pub(super) fn len_in_memory(&self) -> usize {
+        self.len
     }
 
-    impl Segment {
-        fn to_bytes(&self) -> Bytes {
-            let mut bytes = Vec::with_capacity(self.len);
-            for buffer in self.buffers.iter_from(0) {
-                bytes.extend_from_slice(buffer);
-            }
-            bytes.extend_from_slice(&self.tail);
-            bytes.into()
+    pub(super) fn files(&self) -> impl Iterator<Item = &File> {
+        self.files.iter().map(|queued| &*queued.part.file)
+    }
+
+    /// Copies the bytes that are ready, and what is queued behind them.
+    pub(super) fn save(&self) -> (Bytes, Vec<format::QueuedFile>) {
+        let files = self.files.iter().map(|QueuedFile { part, after }| format::QueuedFile {
+            start: part.start,
+            len: part.len,
+            after: after.to_bytes(),
+        });
+        (self.ready.to_bytes(), files.collect())
+    }
+}
+
+#[cfg(all(feature = "handover", unix))]
+impl Segment {
+    fn to_bytes(&self) -> Bytes {
+        let mut bytes = Vec::with_capacity(self.len);
+        for buffer in self.buffers.iter_from(0) {
+            bytes.extend_from_slice(buffer);
         }
+        bytes.extend_from_slice(&self.tail);
+        bytes.into()
     }
 }
 

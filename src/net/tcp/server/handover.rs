@@ -325,7 +325,7 @@ impl Incoming {
     /// The connections are this process's.
     pub(in crate::net) fn serve(mut self) {
         for party in &mut self.parties {
-            party.fate = Fate::Serve;
+            party.fate = Fate::Take;
         }
     }
 }

@@ -89,6 +89,10 @@ pub trait UdpSession: Any {
         Err(crate::net::sessions::cannot_restore())
     }
 
+    /// A [restored](Self::restore) session is now this process's. This takes the place of `on_open`, so set
+    /// the session's timers again here. `on_arrive` follows.
+    fn on_restored(&mut self, peer: &mut Peer<'_>) {}
+
     /// The server or its loop is shutting down, and `on_close` is next. What is sent here still goes.
     fn on_shutdown(&mut self, peer: &mut Peer<'_>) {}
 

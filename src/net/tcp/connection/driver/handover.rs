@@ -53,8 +53,10 @@ pub(in crate::net::tcp) struct Party {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::net::tcp) enum Fate {
-    /// This process serves the connection.
-    Serve,
+    /// This process had the connection, and goes on serving it.
+    Stay,
+    /// This process has taken it from the other one.
+    Take,
     /// The other process does, so this one lets go of the socket without a word to the peer.
     Release,
 }
@@ -96,7 +98,7 @@ pub(in crate::net::tcp) fn freeze(
     answer: Sender<Frozen>,
 ) {
     let connections = cx.layer::<Connections>();
-    let party = Party::new(cx, Fate::Serve);
+    let party = Party::new(cx, Fate::Stay);
     let mut batch =
         Some(Frozen { party, next_after: None, has_busy: false, descriptors: 0, bytes: 0 });
     cx.run_in_steps(move |cx| {
@@ -203,7 +205,9 @@ impl Driver<'_> {
 }
 
 fn greet(driver: &mut Driver<'_>) {
-    driver.call_session(|session, conn| session.on_arrive(conn));
+    if !driver.machine().is_over() {
+        driver.call_session(|session, conn| session.on_arrive(conn));
+    }
     driver.handle(ConnectionEvent::WorkChanged);
 }
 
@@ -308,13 +312,17 @@ impl Traveller {
         };
         if let Some(mailbox) = self.mailbox() {
             match fate {
-                Fate::Serve => mailbox.unseal(),
+                Fate::Stay | Fate::Take => mailbox.unseal(),
                 Fate::Release => _ = mailbox.close(cx),
             }
         }
         let mut detached = self.detached;
         match fate {
-            Fate::Serve => detached.attach(cx, session, greet),
+            Fate::Stay => detached.attach(cx, session, greet),
+            Fate::Take => detached.attach(cx, session, |driver| {
+                driver.call_session(|session, conn| session.on_restored(conn));
+                greet(driver);
+            }),
             Fate::Release => {
                 detached.machine.release();
                 detached.finish(cx, session);
@@ -327,7 +335,7 @@ impl Traveller {
         if let Some(mailbox) = self.mailbox() {
             mailbox.refuse_all();
         }
-        if fate == Fate::Serve {
+        if fate != Fate::Release {
             self.detached.stream.reset_when_dropped();
         }
     }

@@ -126,7 +126,7 @@ impl UdpArrival {
     /// Thaws the sessions, delivers the held datagrams, and reads the sockets from then on.
     pub(in crate::net) fn start(self) {
         ask_all(&self.directory, |cx, shard, done| {
-            freezing::settle_each(cx, shard, Which::All, Shard::thaw, done)
+            freezing::settle_each(cx, shard, Which::All, Shard::thaw_restored, done)
         });
         let deliver = |(index, parcels)| {
             ask(&self.directory, index, move |cx, shard, done| {

@@ -181,20 +181,39 @@ pub(super) fn settle_each(
 }
 
 impl Shard {
-    /// Puts a frozen session to work on this loop.
+    /// Puts a frozen session back to work on this loop.
     pub(super) fn thaw(&self, cx: &mut Context, number: Number) {
-        let entry = self.frozen.borrow_mut().remove(&number);
-        let Some(entry) = entry else { return };
+        if let Some(entry) = self.unfreeze(cx, number) {
+            self.greet(cx, &entry);
+        }
+    }
+
+    /// Like `thaw`, for a session that has come from the old process.
+    pub(super) fn thaw_restored(&self, cx: &mut Context, number: Number) {
+        if let Some(entry) = self.unfreeze(cx, number) {
+            self.call(cx, &entry, None, |session, peer| session.on_restored(peer));
+            self.greet(cx, &entry);
+        }
+    }
+
+    fn unfreeze(&self, cx: &mut Context, number: Number) -> Option<Rc<Entry>> {
+        let entry = self.frozen.borrow_mut().remove(&number)?;
         if self.is_stopping.get() {
             self.end_frozen(cx, entry);
-            return;
+            return None;
         }
         entry.state.mailbox.unseal();
         let entry = self.insert(entry);
         set_idle_timeout(cx, &self.endpoint, &entry.state);
         self.end_move(cx, &entry);
-        self.call(cx, &entry, None, |session, peer| session.on_arrive(peer));
-        make_owed_visits(cx, &entry);
+        Some(entry)
+    }
+
+    fn greet(&self, cx: &mut Context, entry: &Entry) {
+        if !entry.state.is_closing() {
+            self.call(cx, entry, None, |session, peer| session.on_arrive(peer));
+            make_owed_visits(cx, entry);
+        }
     }
 
     /// Closes a frozen session, which the other process has.
