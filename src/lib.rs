@@ -15,9 +15,9 @@
 //! Other threads reach it through a [`Handle`]. A [`Pool`] is several loops on their own threads.
 //!
 //! [`diagnose`] says why a timer was late. Each other module needs the cargo feature of its name:
-//! `broadcast`, `hyper`, `net`, `pace`, `signal`, `sim` or `task`. The `tokio` feature gives `task`'s
-//! streams tokio's I/O traits, `handover` lets a new process take over `net`'s servers, and `trace` writes the flight recorder out. None is on by default. The
-//! manual is in the source's `docs` folder.
+//! `broadcast`, `hyper`, `net`, `pace`, `process`, `signal`, `sim` or `task`. The `tokio` feature gives
+//! `task`'s streams tokio's I/O traits, `handover` lets a new process take over `net`'s servers, and `trace`
+//! writes the flight recorder out. None is on by default. The manual is in the source's `docs` folder.
 
 #![deny(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
@@ -43,6 +43,8 @@ mod pool;
 pub mod net;
 #[cfg(feature = "pace")]
 pub mod pace;
+#[cfg(all(feature = "process", unix))]
+pub mod process;
 #[cfg(all(feature = "signal", unix))]
 pub mod signal;
 
@@ -105,6 +107,9 @@ mod manual {
     #[cfg(all(feature = "net", feature = "task"))]
     #[doc = include_str!("../docs/async.md")]
     struct Async;
+    #[cfg(all(feature = "process", feature = "task", unix))]
+    #[doc = include_str!("../docs/processes.md")]
+    struct Processes;
     #[cfg(feature = "sim")]
     #[doc = include_str!("../docs/simulation.md")]
     struct Simulation;

@@ -10,6 +10,7 @@
 //! | `thread` | a thread's CPUs, its priority and its use of the processor |
 //! | `memory` | the process's memory limit, and hints to the allocator and the cache |
 //! | `fork` | telling a process from its forked child |
+//! | `process` | child processes: waiting, signalling, their pipes, and what they inherit |
 //! | `signal` | a signal handler that writes to sockets |
 //!
 //! `poller` and `datagram` each have two backends, and their `mod.rs` says what a backend must
@@ -25,6 +26,8 @@ mod fork;
 mod look_up;
 pub(crate) mod memory;
 mod poller;
+#[cfg(all(feature = "process", unix))]
+pub(crate) mod process;
 #[cfg(all(feature = "signal", unix))]
 pub(crate) mod signal;
 #[cfg(feature = "net")]
@@ -56,7 +59,7 @@ pub(crate) use socket::{acks, allow_ipv4_too, forked, stream};
 pub(crate) use thread::{Scheduling, Usage, affinity, usage};
 
 /// Turns the -1 of a failed C call into the system's error.
-#[cfg(any(target_os = "linux", feature = "net", feature = "task"))]
+#[cfg(any(target_os = "linux", feature = "net", feature = "task", all(feature = "process", unix)))]
 fn check<T: From<i8> + PartialEq>(result: T) -> std::io::Result<T> {
     if result == T::from(-1) { Err(std::io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -23,7 +23,7 @@
 // Starting and joining them: `spawn`, `block_on`, `join`, `join_error`, and `bridge` for other runtimes.
 // Awaiting time: `sleep`, `interval` and `timeout`, all on the timer in `armed`.
 // Awaiting descriptors: `io` and `net`, on `readiness` and its `sync`; `write_traits` for other crates.
-// Awaiting the other layers: `blocking`, `pacer`, `receiver` and `signals`.
+// Awaiting the other layers: `blocking`, `pacer`, `process`, `receiver` and `signals`.
 
 pub(crate) mod armed;
 mod block_on;
@@ -39,6 +39,8 @@ mod join_error;
 mod net;
 #[cfg(feature = "pace")]
 mod pacer;
+#[cfg(all(feature = "process", unix))]
+mod process;
 mod readiness;
 #[cfg(feature = "broadcast")]
 mod receiver;
@@ -62,6 +64,8 @@ pub use join_error::{JoinError, Panic};
 pub use net::{ReadHalf, TcpListener, TcpStream, UdpSocket, WriteHalf};
 #[cfg(all(feature = "net", unix))]
 pub use net::{UnixListener, UnixStream};
+#[cfg(all(feature = "process", unix))]
+pub use process::{Child, ChildStdin};
 #[cfg(feature = "broadcast")]
 pub use receiver::{Receiver, RecvError};
 pub use scope::{now, with_context};
