@@ -62,9 +62,12 @@ fn a_dropped_loop_gives_up_on_a_child_that_does_not_read() {
 #[test]
 fn a_loop_that_is_shutting_down_starts_no_child() {
     let mut event_loop = real_loop();
+    let (mut reader, writer) = io::pipe().unwrap();
+    let mut command = sh("echo started");
+    command.stdout(writer);
     let (sender, receiver) = std::sync::mpsc::channel();
-    event_loop.on_shutdown(move |cx| sender.send(Recorded::spawn(cx, sh("exit 0")).seen).unwrap());
+    event_loop.on_shutdown(move |cx| sender.send(Recorded::spawn(cx, command).seen).unwrap());
     drop(event_loop);
-    let seen = receiver.recv().unwrap().take();
-    assert_eq!((seen.id, seen.error().kind()), (None, ErrorKind::BrokenPipe));
+    assert_eq!(receiver.recv().unwrap().borrow().error().kind(), ErrorKind::BrokenPipe);
+    assert_eq!(reader.read_to_end(&mut Vec::new()).unwrap(), 0);
 }
