@@ -87,11 +87,10 @@ fn unsent_bytes_and_files_go_along_in_order() {
     fs::write(&file, pattern(1 << 20)).unwrap();
     let old = folder.start(1);
     let mut client = old.client();
-    let requests = [format!("bulk {BULK}"), format!("file {}", file.display()), "last".into()];
+    let requests = [format!("bulk {BULK}"), format!("file {}", file.display()), "sender".into()];
     client.write(requests.join("\n") + "\n");
-    wait_until(|| old.tcp.stats().queued_bytes > BULK / 2);
-    wait_until(|| old.tcp.stats().bytes_received as usize > requests.concat().len());
-    fs::remove_file(&file).ok();
+    old.event(|event| matches!(event, Event::Sender(_)).then_some(()));
+    fs::remove_file(&file).unwrap();
     let new = folder.start(2);
     old.exit();
     wait_until(|| new.tcp.stats().queued_bytes > BULK / 2);
@@ -100,7 +99,7 @@ fn unsent_bytes_and_files_go_along_in_order() {
     client.expect_bytes(&pattern(BULK));
     assert_eq!(client.expect(&requests[1]), 1);
     client.expect_bytes(&pattern(1 << 20)[1..]);
-    assert_eq!(client.expect("last"), 1);
+    assert_eq!(client.expect("sender"), 1);
     assert_eq!(client.ask("more"), 2);
 }
 
@@ -214,6 +213,17 @@ fn sessions_that_cannot_go_stay_until_they_end() {
     assert_eq!(new.client().ask("where"), 2);
     drop(staying);
     old.exit();
+}
+
+#[test]
+fn a_batch_in_which_no_session_can_be_restored_does_not_stop_the_rest() {
+    let folder = Folder::new();
+    let old = folder.start_with(1, Options { loops: 1, ..Options::default() });
+    let mut poisoned: Vec<_> = (0..200).map(|_| old.client()).collect();
+    poisoned.iter_mut().for_each(|client| _ = client.ask("poison"));
+    let mut sound = old.client();
+    let _new = folder.start(2);
+    assert_eq!((poisoned[0].ask("where"), sound.ask("where")), (1, 2));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The new process's side of the exchange.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::{io, mem};
 
 use super::channel::{ToOld, has_gone, out_of_turn};
 use super::servers::{Server, Servers};
@@ -33,8 +33,16 @@ pub(super) struct Takeover<'a> {
     channel: &'a ToOld,
     tcp: BTreeMap<ServerIndex, &'a EnrolledTcp>,
     udp: BTreeMap<ServerIndex, (&'a UdpServer, UdpArrival)>,
-    /// The servers that have restored a session.
-    proven: BTreeSet<ServerIndex>,
+    /// The server whose sessions are arriving.
+    current: Option<(ServerIndex, Restoring)>,
+}
+
+/// How one server's sessions have fared so far.
+enum Restoring {
+    Untried,
+    /// None has been restored, and this is the first error.
+    Failing(io::Error),
+    Working,
 }
 
 /// Answers the old process's greeting, and returns its servers.
@@ -78,12 +86,8 @@ fn make_room(offered: &[Offered]) -> io::Result<()> {
 
 impl<'a> Takeover<'a> {
     pub(super) fn new(channel: &'a ToOld, servers: &'a Servers) -> Takeover<'a> {
-        let mut takeover = Takeover {
-            channel,
-            tcp: BTreeMap::new(),
-            udp: BTreeMap::new(),
-            proven: BTreeSet::new(),
-        };
+        let mut takeover =
+            Takeover { channel, tcp: BTreeMap::new(), udp: BTreeMap::new(), current: None };
         for (index, _, server) in servers.inherited() {
             match server {
                 Server::Tcp(tcp) => _ = takeover.tcp.insert(index, tcp),
@@ -120,11 +124,13 @@ impl<'a> Takeover<'a> {
         loop {
             match self.channel.receive()? {
                 (FromOld::Connections { server, connections }, descriptors) => {
+                    self.move_on_to(Some(server))?;
                     self.take_connections(server, connections, descriptors)?;
                 }
                 (FromOld::Sessions { server, sessions }, _) => {
+                    self.move_on_to(Some(server))?;
                     let restored = self.udp(server)?.1.restore(sessions)?;
-                    self.report(server, restored)?;
+                    self.report(restored)?;
                 }
                 (FromOld::Withdraw { server, sessions }, _) => {
                     self.udp(server)?.1.withdraw(sessions)
@@ -133,6 +139,7 @@ impl<'a> Takeover<'a> {
                     self.udp(server)?.0.change_relayed_keys(&changes)?;
                 }
                 (FromOld::Finish, descriptors) => {
+                    self.move_on_to(None)?;
                     let [token, listener] = descriptors.try_into().map_err(|_| out_of_turn())?;
                     self.take_token(token)?;
                     self.take_datagrams()?;
@@ -151,7 +158,7 @@ impl<'a> Takeover<'a> {
     ) -> io::Result<()> {
         let tcp = self.tcp.get(&server).ok_or_else(unknown_server)?;
         let (mut incoming, restored) = tcp.restore(connections, descriptors)?;
-        self.report(server, restored)?;
+        self.report(restored)?;
         let (FromOld::Commit { withdrawn, late_output }, descriptors) = self.channel.receive()?
         else {
             return Err(out_of_turn());
@@ -163,20 +170,34 @@ impl<'a> Takeover<'a> {
         Ok(())
     }
 
-    /// Tells the old process which sessions it must keep. If none at all can be restored, the two programs do
-    /// not agree on their state, and going on would cut every client off at the end of the grace period.
-    fn report(&mut self, server: ServerIndex, restored: Restored) -> io::Result<()> {
-        let Restored { count, refused, error } = restored;
-        if count > 0 {
-            self.proven.insert(server);
+    /// Notes that the old process has come to another server, or to the end.
+    ///
+    /// If none of the last server's sessions could be restored, the two programs do not agree on their state. Going
+    /// on would cut all its clients off at the end of the grace period.
+    fn move_on_to(&mut self, next: Option<ServerIndex>) -> io::Result<()> {
+        if self.current.as_ref().map(|&(server, _)| server) == next {
+            return Ok(());
         }
-        match error {
-            Some(error) if !self.proven.contains(&server) => {
-                return Err(explain(error, "restore a session"));
-            }
+        match mem::replace(&mut self.current, next.map(|server| (server, Restoring::Untried))) {
+            Some((_, Restoring::Failing(error))) => Err(explain(error, "restore a session")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells the old process which sessions of a batch it must keep.
+    fn report(&mut self, restored: Restored) -> io::Result<()> {
+        let Restored { count, refused, error } = restored;
+        match &error {
             Some(error) => tracing::warn!(%error, "cannot restore a session, which stays behind"),
             None if refused.is_empty() => {}
             None => tracing::warn!("{} sessions are past a limit, and stay behind", refused.len()),
+        }
+        match (&mut self.current, error) {
+            (Some((_, restoring)), _) if count > 0 => *restoring = Restoring::Working,
+            (Some((_, restoring @ Restoring::Untried)), Some(error)) => {
+                *restoring = Restoring::Failing(error);
+            }
+            _ => {}
         }
         self.answer(&FromNew::Restored { refused })
     }

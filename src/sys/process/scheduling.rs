@@ -36,8 +36,7 @@ pub(crate) fn make_thread_ordinary() -> io::Result<()> {
 
 /// A seccomp filter may kill the process for such a change, as systemd's `~@resources` does.
 fn may_change_scheduling() -> bool {
-    // SAFETY: this option takes no arguments, and only reads the thread's mode.
-    unsafe { libc::prctl(libc::PR_GET_SECCOMP) == 0 }
+    !crate::sys::thread::may_have_seccomp_filter()
 }
 
 /// The children of a program that runs as a batch job are batch jobs too.

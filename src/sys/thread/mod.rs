@@ -10,6 +10,8 @@ mod unsupported;
 
 use std::time::Duration;
 
+#[cfg(all(target_os = "linux", feature = "process"))]
+pub(super) use linux::may_have_seccomp_filter;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::{Scheduling, affinity, usage};
 #[cfg(not(target_os = "linux"))]

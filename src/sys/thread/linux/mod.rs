@@ -8,3 +8,5 @@ mod sentinel;
 pub(crate) mod usage;
 
 pub(crate) use scheduling::Scheduling;
+#[cfg(feature = "process")]
+pub(in crate::sys) use scheduling::may_have_seccomp_filter;

@@ -112,7 +112,7 @@ impl Scheduling {
 }
 
 /// A filter can make the question itself fail, so only a plain "no" means that there is no filter.
-fn may_have_seccomp_filter() -> bool {
+pub(in crate::sys) fn may_have_seccomp_filter() -> bool {
     // SAFETY: this option takes no arguments, and only reads the thread's mode.
     unsafe { libc::prctl(libc::PR_GET_SECCOMP) != 0 }
 }
