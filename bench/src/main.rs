@@ -47,6 +47,10 @@ struct Args {
     /// Be the other side of a network row.
     #[arg(long, hide = true)]
     load: Option<String>,
+
+    /// Be a server of the upgrade row.
+    #[arg(long, hide = true)]
+    upgradable: Option<String>,
 }
 
 fn main() -> Result<()> {
@@ -54,6 +58,9 @@ fn main() -> Result<()> {
     measure::raise_descriptor_limit()?;
     if let Some(load) = args.load {
         return load::run(serde_json::from_str(&load)?);
+    }
+    if let Some(options) = args.upgradable {
+        return rows::upgrade::server::run(serde_json::from_str(&options)?);
     }
     let mut rows = rows::all();
     rows.retain(|row| args.rows.is_empty() || args.rows.iter().any(|name| name == row.name));

@@ -33,6 +33,7 @@ mod skew;
 mod timer_cost;
 mod tls;
 mod udp_receive;
+pub mod upgrade;
 mod viewers;
 mod wake;
 mod websocket;
@@ -83,6 +84,7 @@ pub fn all() -> Vec<Row> {
         udp_receive::row("udp-receive-16", 16),
         udp_receive::row("udp-receive-1", 1),
         rooms::row(),
+        upgrade::row(),
         quic::row(),
         on_the_wire::row(),
         pacing::one_flow(),
