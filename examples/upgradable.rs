@@ -68,7 +68,7 @@ mod server {
             line.len()
         }
 
-        fn save(&mut self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
+        fn save(&self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
             Some(self.to_state())
         }
 
@@ -83,7 +83,7 @@ mod server {
             peer.send(&self.answer(data, b""));
         }
 
-        fn save(&mut self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
+        fn save(&self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
             Some(self.to_state())
         }
 

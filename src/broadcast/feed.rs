@@ -4,7 +4,7 @@
 //! [`Feeds`]. The connection holds an [`Attachment`], which ends that subscription, or takes it along.
 
 use std::any::type_name_of_val;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -14,13 +14,21 @@ use std::time::Duration;
 use super::cache::Entry;
 use super::channel::Channel;
 use super::delivery::{Delivery, Demand, WhenSlow};
-use super::lag::Lag;
+use super::lag::{Lag, Mark};
 use super::reader::Reader;
 use super::subscriber::{Portion, Subscriber};
 use super::subscription::Subscription;
 use crate::Context;
 use crate::event_loop::layer::LayerState;
+#[cfg(all(feature = "handover", unix))]
+use crate::net::CatchUp;
 use crate::net::{Attachment, Bytes, Connection, ConnectionId};
+
+/// A feed that is further behind than this, in bytes, is not caught up for a handover.
+#[cfg(all(feature = "handover", unix))]
+const MAX_CATCH_UP: u64 = 1 << 20;
+/// How often a feed whose stream has ended during a handover looks whether that is over.
+const HANDOVER_CHECK: Duration = Duration::from_millis(50);
 
 /// Identifies a subscription that feeds a connection, from [`Channel::feed`] or [`Channel::feed_with`].
 ///
@@ -45,6 +53,8 @@ trait LocalFeed {
     /// Unsubscribes, and returns what subscribes again on another loop, at the same place.
     fn leave(&self) -> Option<Arrival>;
     fn end(&self);
+    #[cfg(all(feature = "handover", unix))]
+    fn catch_up(&self) -> CatchUp;
 }
 
 type Arrival = Box<dyn FnOnce(&mut Connection<'_>) + Send>;
@@ -56,6 +66,8 @@ struct Local<T: 'static, F> {
     subscription: RefCell<Option<Subscription<T>>>,
     /// `None` once the feed has left.
     callback: RefCell<Option<F>>,
+    /// How many more items it delivers whatever the backpressure, since a handover has asked for them.
+    owed: Cell<Option<u64>>,
 }
 
 /// What stays the same about a feed, on every loop.
@@ -160,7 +172,12 @@ impl<T: Send + Sync + 'static> Channel<T> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let feed = Feed(crate::platform::next_id(&NEXT));
         let key = (conn.id(), feed);
-        let reader = Reader::new(&self.extent(), when_slow, conn.event_loop().now());
+        let mut extent = self.extent();
+        if conn.continues_stream() {
+            // The stream's publisher has come to this process too, and has gone on from the first item here.
+            extent.start = Some(Mark::default());
+        }
+        let reader = Reader::new(&extent, when_slow, conn.event_loop().now());
         Local::start(conn, Plan { key, channel: self.clone(), portion, name }, reader, f);
         conn.attach(Box::new(Attached { key, arrival: None }));
         feed
@@ -234,6 +251,7 @@ where
             plan,
             subscription: RefCell::new(None),
             callback: RefCell::new(Some(f)),
+            owed: Cell::new(None),
         });
         let this = Rc::downgrade(&feed);
         let (id, _) = key;
@@ -259,6 +277,10 @@ where
         delivery: Delivery<'_, T>,
         more: &[Entry<Arc<T>>],
     ) -> Demand {
+        if matches!(delivery, Delivery::Ended) && conn.may_be_handed_over() {
+            self.end_later(conn);
+            return Demand::Stop;
+        }
         let is_last = matches!(delivery, Delivery::Dropped | Delivery::Ended);
         if let Some(f) = &mut *self.callback.borrow_mut() {
             conn.contain(|conn| f(conn, delivery, more));
@@ -268,7 +290,24 @@ where
             feed.stop(conn);
             return Demand::Stop;
         }
-        if conn.is_backed_up() { Demand::Pause } else { Demand::More }
+        let is_owed_more = self.owed.get().is_some_and(|owed| {
+            let owed = owed.saturating_sub(1 + more.len() as u64);
+            self.owed.set(Some(owed));
+            owed > 0
+        });
+        if conn.is_backed_up() && !is_owed_more { Demand::Pause } else { Demand::More }
+    }
+
+    /// The publisher may only have gone to another process, which the connection is to follow. So the feed
+    /// subscribes again after a while, and is then told of the end once more.
+    #[cold]
+    fn end_later(&self, conn: &mut Connection<'_>) {
+        let key @ (id, _) = self.plan.key;
+        conn.event_loop().run_after(HANDOVER_CHECK, move |cx| {
+            if let Some(subscribe) = Feeds::take(cx, key).and_then(|feed| feed.leave()) {
+                id.with(cx, subscribe);
+            }
+        });
     }
 }
 
@@ -315,6 +354,28 @@ where
     fn end(&self) {
         drop(self.subscription.take());
     }
+
+    /// It waits only for the items that there were at the first call, since more may keep coming.
+    #[cfg(all(feature = "handover", unix))]
+    fn catch_up(&self) -> CatchUp {
+        let subscription = self.subscription.borrow();
+        let Some(subscription) =
+            subscription.as_ref().filter(|it| it.reader().progress().is_some())
+        else {
+            return CatchUp::Impossible;
+        };
+        let lag = subscription.lag();
+        let owed = self.owed.take().unwrap_or(lag.items);
+        if lag.items == 0 {
+            CatchUp::Done
+        } else if owed == 0 || lag.bytes > MAX_CATCH_UP {
+            CatchUp::Impossible
+        } else {
+            self.owed.set(Some(owed));
+            subscription.resume();
+            CatchUp::UnderWay
+        }
+    }
 }
 
 impl Attachment for Attached {
@@ -337,6 +398,11 @@ impl Attachment for Attached {
         if let Some(arrive) = self.arrival.take() {
             arrive(conn);
         }
+    }
+
+    #[cfg(all(feature = "handover", unix))]
+    fn catch_up(&mut self, cx: &mut Context) -> CatchUp {
+        Feeds::get(cx, self.key).map_or(CatchUp::Impossible, |feed| feed.catch_up())
     }
 
     fn on_close(self: Box<Self>, cx: &mut Context) {

@@ -66,6 +66,8 @@ pub use sessions::{LocalSessionFactory, SessionFactory};
 pub use target::ToAddresses;
 #[cfg(feature = "broadcast")]
 pub(crate) use tcp::Attachment;
+#[cfg(all(feature = "broadcast", feature = "handover", unix))]
+pub(crate) use tcp::CatchUp;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, ConnectionTimerBuilder, Decoded,
     Filter, Framing, KeepOpen, Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder,

@@ -90,7 +90,12 @@ fn start(mut command: Command) -> io::Result<(Child, Started)> {
             Err(error)
         }
     });
-    result.map_err(|error| explain(error, format_args!("start {:?}", command.get_program())))
+    let program = command.get_program();
+    // The system's error does not say whether it is the program or the folder that is missing.
+    result.map_err(|error| match command.get_current_dir() {
+        Some(folder) => explain(error, format_args!("start {program:?} in {folder:?}")),
+        None => explain(error, format_args!("start {program:?}")),
+    })
 }
 
 fn spawn(command: &mut Command) -> io::Result<Child> {

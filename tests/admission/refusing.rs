@@ -82,3 +82,11 @@ fn the_limit_is_for_a_clients_ipv4_address_in_any_form_or_its_ipv6_network() {
     }
     assert_eq!((rig.server.connections(), rig.server.stats().refused_at_address_limit), (7, 4));
 }
+
+#[test]
+fn admit_sees_an_ipv4_client_of_a_dual_stack_listener_as_ipv4() {
+    let is_ipv4 = |peer: &Address| peer.as_ip().is_some_and(|peer| peer.is_ipv4());
+    let mut rig = Rig::new(punctual::net::TcpServer::bind("[::]:0").unwrap().admit(is_ipv4));
+    let _peer = rig.open(b"hello");
+    rig.assert_input(b"hello");
+}

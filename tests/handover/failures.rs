@@ -6,6 +6,8 @@ use std::process::{Child, Stdio};
 use std::sync::mpsc;
 use std::{env, thread};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::client::{Client, UdpPeer};
 use crate::common::{PATIENCE, SECOND, this_program};
 use crate::format::{FromNew, FromOld};
@@ -13,6 +15,8 @@ use crate::rig::{Folder, Generation, Options};
 use crate::wire::{self, Step, Verdict, stand_between};
 
 const CHILD_PATH: &str = "PUNCTUAL_TEST_HANDOVER";
+/// If this is set, the child uses up its descriptors.
+const RUN_OUT: &str = "PUNCTUAL_TEST_RUN_OUT";
 
 /// A process that is killed when this is dropped.
 struct Process(Child);
@@ -30,16 +34,33 @@ fn child() {
     let Some(path) = env::var_os(CHILD_PATH) else { return };
     let generation = Generation::begin(Path::new(&path), 2, Options::default()).unwrap();
     generation.report().unwrap();
+    let _all_the_rest: Vec<_> = match env::var_os(RUN_OUT) {
+        Some(_) => {
+            // The thread that waits for a successor has answered, so it has set its descriptors aside.
+            wire::receive_greeting(&wire::connect(Path::new(&path))).unwrap();
+            let limit = Rlimit { current: Some(100), ..getrlimit(Resource::Nofile) };
+            setrlimit(Resource::Nofile, limit).unwrap();
+            thread::sleep(SECOND / 10);
+            std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect()
+        }
+        None => Vec::new(),
+    };
     println!("\nserving {} {}", generation.address(), generation.udp.local_addr());
     generation.exit();
 }
 
 impl Process {
-    fn start(path: &Path) -> Process {
+    fn start(path: &Path, variables: &[&str]) -> Process {
         let mut command = this_program();
+        command.envs(variables.iter().map(|name| (name, "")));
         command.args(["--exact", "failures::child", "--ignored", "--nocapture"]);
         command.env(CHILD_PATH, path).stdout(Stdio::piped()).stderr(Stdio::null());
         Process(command.spawn().unwrap())
+    }
+
+    fn wait_until_serving(&mut self) {
+        let mut output = BufReader::new(self.0.stdout.as_mut().unwrap()).lines();
+        assert!(output.any(|line| line.unwrap().starts_with("serving")));
     }
 }
 
@@ -110,7 +131,7 @@ fn the_old_process_goes_on_when_the_new_one_dies_at_any_step() {
             drop(doomed.recv().unwrap());
             Verdict::Cut
         });
-        doom.send(Process::start(&near)).unwrap();
+        doom.send(Process::start(&near, &[])).unwrap();
         let Some(step) = told.recv_timeout(PATIENCE).unwrap() else { break };
 
         // Only connections that the new process had said that it had taken may end with it.
@@ -189,9 +210,9 @@ fn stall_at(index: usize) -> bool {
 
 #[test]
 fn nobody_is_dropped_when_the_new_process_stalls_at_any_step() {
-    let stalled: Vec<_> = (0..28).map(|index| thread::spawn(move || stall_at(index))).collect();
+    let stalled: Vec<_> = (0..32).map(|index| thread::spawn(move || stall_at(index))).collect();
     let reached: Vec<_> = stalled.into_iter().map(|thread| thread.join().unwrap()).collect();
-    assert!(reached[12] && !reached[27], "the steps have not all been tried: {reached:?}");
+    assert!(reached[12] && !reached[31], "the steps have not all been tried: {reached:?}");
 }
 
 #[test]
@@ -207,9 +228,8 @@ fn a_process_that_connects_and_says_nothing_only_delays_the_next() {
 #[test]
 fn the_new_process_serves_the_sockets_if_the_old_one_dies_in_the_middle() {
     let folder = Folder::new();
-    let mut old = Process::start(&folder.path());
-    let mut output = BufReader::new(old.0.stdout.take().unwrap()).lines();
-    assert!(output.any(|line| line.unwrap().starts_with("serving")));
+    let mut old = Process::start(&folder.path(), &[]);
+    old.wait_until_serving();
 
     let pool = crate::common::pool(1);
     let probe = || crate::probe::Probe::new(3, mpsc::channel().0);
@@ -227,4 +247,15 @@ fn the_new_process_serves_the_sockets_if_the_old_one_dies_in_the_middle() {
     assert_eq!(UdpPeer::new(udp.local_addr(), "key").ask("where"), 3);
     let _next = folder.start(4);
     assert_eq!(client.ask("where"), 4);
+}
+
+#[test]
+fn a_process_that_has_run_out_of_descriptors_can_be_replaced() {
+    let folder = Folder::new();
+    let first = folder.start(1);
+    let (mut client, mut peer) = (first.client(), first.peer("key"));
+    let mut full = Process::start(&folder.path(), &[RUN_OUT]);
+    full.wait_until_serving();
+    let _new = folder.start(3);
+    assert_eq!((client.ask("where"), peer.ask("where")), (3, 3));
 }

@@ -16,5 +16,7 @@ mod failures;
 mod listeners;
 mod refusals;
 mod sample;
+#[cfg(feature = "broadcast")]
+mod streams;
 mod tcp;
 mod udp;

@@ -18,6 +18,7 @@ pub(crate) enum Event {
     PeerSender(PeerSender),
     /// The session's work goes on until this is dropped.
     Working(mpsc::Sender<()>),
+    Guard(punctual::net::KeepOpen),
     Left,
     Restored,
     Arrived,
@@ -99,6 +100,7 @@ impl Probe {
                 let facts = format!("{} {}\n", conn.peer_addr(), conn.bytes_received());
                 conn.send(facts.as_bytes());
             }
+            "guard" => self.tell(Event::Guard(conn.keep_open())),
             "work" => {
                 let (working, finished) = mpsc::channel();
                 let id = conn.id();
@@ -119,7 +121,7 @@ impl Session for Probe {
         line.len()
     }
 
-    fn save(&mut self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
+    fn save(&self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
         self.state()
     }
 
@@ -164,7 +166,7 @@ impl UdpSession for Probe {
         peer.send(self.answer(request).as_bytes());
     }
 
-    fn save(&mut self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
+    fn save(&self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
         self.state()
     }
 

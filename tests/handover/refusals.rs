@@ -65,12 +65,13 @@ fn the_new_process_refuses_an_unknown_version_before_it_asks_for_anything() {
 }
 
 #[test]
-fn a_program_that_can_restore_no_session_takes_none() {
+fn a_program_that_can_restore_none_of_one_servers_sessions_takes_nothing() {
     let folder = Folder::new();
     let old = folder.start(1);
     let mut client = old.client();
-    client.ask("poison");
+    // UDP sessions would go last.
     let mut peer = old.peer("key");
+    peer.ask("poison");
     let new = Generation::begin(&folder.path(), 2, Options::default()).unwrap();
 
     let why = new.report().unwrap_err();
@@ -83,7 +84,8 @@ fn a_program_that_can_restore_no_session_takes_none() {
 fn a_socket_that_was_left_behind_is_replaced_but_no_other_file_is() {
     let folder = Folder::new();
     fs::write(folder.path(), "precious").unwrap();
-    assert!(Handover::at(folder.path()).is_err());
+    let error = Handover::at(folder.path()).unwrap_err();
+    assert!(error.to_string().contains("is not a socket"), "{error}");
     assert_eq!(fs::read_to_string(folder.path()).unwrap(), "precious");
 
     fs::remove_file(folder.path()).unwrap();

@@ -136,6 +136,15 @@ impl Generation {
         })
     }
 
+    /// Passes over the sessions that were made only to try a state.
+    pub(crate) fn next_real_close(&self) -> CloseReason {
+        self.event(|event| match event {
+            Event::Closed(CloseReason::HandedOver) => None,
+            Event::Closed(why) => Some(why),
+            _ => None,
+        })
+    }
+
     /// Waits until the generation has no more to do, as a process would before it exits.
     pub(crate) fn wait(&self) -> io::Result<()> {
         let (done, waited) = mpsc::channel();

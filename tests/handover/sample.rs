@@ -62,6 +62,7 @@ fn connection(number: u64, change: impl FnOnce(&mut Stream)) -> Connection {
         state: "41".into(),
         bytes_received: 300,
         bytes_sent: 7,
+        is_caught_up: false,
         stream,
     }
 }
@@ -108,6 +109,8 @@ fn exchange() -> Vec<Step> {
         }),
         Step::Old(FromOld::EndOfServers),
         Step::New(FromNew::Ready { servers: vec![TCP, UDP] }),
+        Step::Old(FromOld::Samples { server: UDP, states: vec!["41".into()] }),
+        Step::New(FromNew::Restored { refused: Vec::new() }),
         Step::Old(FromOld::Connections { server: TCP, connections }),
         Step::New(FromNew::Restored { refused: Vec::new() }),
         Step::Old(FromOld::Commit { withdrawn: vec![Number(4)], late_output }),
@@ -179,6 +182,7 @@ fn play_old_process(
         vec![listener.into()],
         vec![UdpSocket::bind("127.0.0.1:0").unwrap().into()],
         vec![],
+        vec![],
         vec![first, second, file.into(), third, fourth],
         vec![token()],
         vec![],
@@ -215,8 +219,8 @@ fn play_old_process(
 
 #[test]
 fn damaged_connections_are_refused_or_served_and_nothing_panics() {
-    const CONNECTIONS: u8 = 3;
-    const COMMIT: u8 = 4;
+    const CONNECTIONS: u8 = 4;
+    const COMMIT: u8 = 5;
     let mut refusals = 0;
     for seed in 0..200 {
         let folder = Folder::new();

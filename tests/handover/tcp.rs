@@ -12,7 +12,7 @@ use punctual::net::{CloseReason, Framing, Handover, Rate, Sender, TcpServer};
 
 use crate::client::Client;
 use crate::common::{MS, PATIENCE, SECOND, pool, real_loop, run_until, wait_until};
-use crate::format::FromNew;
+use crate::format::FromOld;
 use crate::probe::{Event, Probe, pattern};
 use crate::rig::{Folder, Generation, Options};
 use crate::wire::{Step, Verdict, stand_between};
@@ -59,6 +59,8 @@ fn a_session_leaves_and_closes_in_one_process_and_arrives_in_the_other() {
         matches!(events[..], [Event::Left, Event::Closed(CloseReason::HandedOver)]),
         "{events:?}"
     );
+    // The first session only tried a state.
+    assert!(matches!(new.next_close(), CloseReason::HandedOver));
     let events: Vec<_> = new.events.try_iter().collect();
     assert!(matches!(events[..], [Event::Restored, Event::Arrived]), "{events:?}");
     let own_address = client.stream.get_ref().local_addr().unwrap();
@@ -117,7 +119,7 @@ fn a_connection_whose_peer_has_finished_sends_the_rest_and_ends() {
 
     client.expect_bytes(&pattern(BULK));
     client.expect_end();
-    assert!(matches!(new.next_close(), CloseReason::PeerClosed));
+    assert!(matches!(new.next_real_close(), CloseReason::PeerClosed));
 }
 
 #[test]
@@ -136,7 +138,7 @@ fn a_connection_that_has_finished_sending_still_receives() {
     };
     assert!(sender.send(b"late").is_err());
     drop(client);
-    assert!(matches!(new.next_close(), CloseReason::PeerClosed));
+    assert!(matches!(new.next_real_close(), CloseReason::PeerClosed));
 }
 
 #[test]
@@ -177,7 +179,7 @@ fn a_timeout_counts_from_before_the_handover() {
             2,
             Options { tcp: |it| it.receive_timeout(2 * SECOND), ..Options::default() },
         );
-        assert!(matches!(new.next_close(), CloseReason::ReceiveTimeout));
+        assert!(matches!(new.next_real_close(), CloseReason::ReceiveTimeout));
         new
     };
     // Had the timeouts started afresh, both would have passed together.
@@ -192,7 +194,7 @@ fn a_sessions_own_idle_timeout_goes_along() {
     let mut client = old.client();
     client.ask("idle 3000");
     let new = folder.start(2);
-    assert!(matches!(new.next_close(), CloseReason::IdleTimeout));
+    assert!(matches!(new.next_real_close(), CloseReason::IdleTimeout));
     client.expect_end();
 }
 
@@ -219,7 +221,8 @@ fn sessions_that_cannot_go_stay_until_they_end() {
 fn a_batch_in_which_no_session_can_be_restored_does_not_stop_the_rest() {
     let folder = Folder::new();
     let old = folder.start_with(1, Options { loops: 1, ..Options::default() });
-    let mut poisoned: Vec<_> = (0..200).map(|_| old.client()).collect();
+    let _sampled = old.client();
+    let mut poisoned: Vec<_> = (0..400).map(|_| old.client()).collect();
     poisoned.iter_mut().for_each(|client| _ = client.ask("poison"));
     let mut sound = old.client();
     let _new = folder.start(2);
@@ -276,11 +279,22 @@ fn a_session_goes_once_its_work_is_done() {
     assert_eq!(busy.ask("where"), 2);
 }
 
-/// Runs `meanwhile` once, while the new process has a batch and the old one has yet to commit it.
+#[test]
+fn a_connection_that_is_being_kept_open_stays() {
+    let folder = Folder::new();
+    let old = folder.start(1);
+    let mut client = old.client();
+    client.ask("guard");
+    let _guard = old.event(|event| if let Event::Guard(it) = event { Some(it) } else { None });
+    let _new = folder.start(2);
+    assert_eq!(client.ask("where"), 1);
+}
+
+/// Runs `meanwhile` once, while a batch is on its way.
 fn hand_over_around(folder: &Folder, meanwhile: impl FnOnce() + Send + 'static) -> Generation {
     let mut meanwhile = Some(meanwhile);
     stand_between(&folder.file("near"), folder.path(), move |step| {
-        if let Step::New(FromNew::Restored { .. }) = step
+        if let Step::Old(FromOld::Connections { .. }) = step
             && let Some(meanwhile) = meanwhile.take()
         {
             meanwhile();
@@ -371,7 +385,7 @@ fn a_server_on_the_programs_own_loop_takes_over() {
     let handover = handover.start(|result| result.unwrap()).unwrap();
     assert!(handover.wait().is_err(), "waiting on the loop's own thread would never end");
     client.write("half");
-    run_until(&mut event_loop, || events.try_recv().is_ok());
+    run_until(&mut event_loop, || matches!(events.try_recv(), Ok(Event::Arrived)));
     client.write(" a line\n");
     run_until(&mut event_loop, || server.stats().bytes_sent > 0);
     assert_eq!(client.expect("half a line"), 2);

@@ -6,7 +6,7 @@ use punctual::net::{CloseReason, PeerSender};
 
 use crate::client::UdpPeer;
 use crate::common::{MS, SECOND};
-use crate::format::{FromNew, FromOld};
+use crate::format::FromOld;
 use crate::probe::Event;
 use crate::rig::{Folder, Generation, Options};
 use crate::wire::{Step, Verdict, stand_between};
@@ -42,6 +42,8 @@ fn a_session_leaves_and_closes_in_one_process_and_arrives_in_the_other() {
         matches!(events[..], [Event::Left, Event::Closed(CloseReason::HandedOver)]),
         "{events:?}"
     );
+    // The first session only tried a state.
+    assert!(matches!(new.next_close(), CloseReason::HandedOver));
     let events: Vec<_> = new.events.try_iter().collect();
     assert!(matches!(events[..], [Event::Restored, Event::Arrived]), "{events:?}");
 }
@@ -93,7 +95,7 @@ fn the_idle_timeout_counts_from_before_the_handover() {
     let new = folder
         .start_with(2, Options { udp: |it| it.idle_timeout(2 * SECOND), ..Options::default() });
 
-    assert!(matches!(new.next_close(), CloseReason::IdleTimeout));
+    assert!(matches!(new.next_real_close(), CloseReason::IdleTimeout));
     thread::sleep(100 * MS);
     assert_eq!(lively.ask("still here"), 2);
 }
@@ -181,7 +183,7 @@ fn what_a_sender_asks_for_while_its_session_is_away_is_done() {
     let (mut sent_to, mut called) = (old.peer("sent to"), old.peer("called"));
     let mut senders = Some((sender_of(&old, &mut sent_to), sender_of(&old, &mut called)));
     stand_between(&folder.file("near"), folder.path(), move |step| {
-        if let Step::New(FromNew::Restored { .. }) = step
+        if let Step::Old(FromOld::Sessions { .. }) = step
             && let Some((sent_to, called)) = senders.take()
         {
             sent_to.send(b"late").unwrap();

@@ -94,7 +94,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
         match message.refusal() {
             Some(why) => {
                 let why = why.escape_debug();
-                Err(io::Error::other(format!("the other process has refused: {why}")))
+                Err(io::Error::other(format!("{} has refused: {why}", In::SENDER)))
             }
             None => Ok((message, descriptors)),
         }
@@ -115,7 +115,8 @@ impl<Out: Message, In: Message> Channel<Out, In> {
             let receive = || passing::receive(&self.socket, buffer, descriptors);
             let len = self.when_ready(Awaited::Input, receive)?;
             if len == 0 {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "the other process has gone"));
+                let message = format!("{} has gone", In::SENDER);
+                return Err(io::Error::new(ErrorKind::UnexpectedEof, message));
             }
             if descriptors.len() > MAX_DESCRIPTORS {
                 return Err(format::malformed("a message has too many descriptors"));
@@ -137,7 +138,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
             }
             if passing::wait(&[self.socket.as_fd()], awaited, self.timeout)?.is_none() {
                 let timeout = self.timeout.unwrap_or_default();
-                let message = format!("the other process has not answered for {timeout:?}");
+                let message = format!("{} has not answered for {timeout:?}", In::SENDER);
                 return Err(io::Error::new(ErrorKind::TimedOut, message));
             }
         }

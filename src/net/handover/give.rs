@@ -9,12 +9,15 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+
 use super::channel::{ToNew, has_gone, out_of_turn};
 use super::rendezvous::Rendezvous;
 use super::servers::{Server, Servers};
 use super::token::Token;
 use crate::net::UdpServer;
 use crate::net::tcp::{Outgoing, TcpDeparture};
+use crate::net::transit::Wave;
 use crate::net::transit::format::{FromNew, FromOld, KeyChange, Number, ServerIndex, malformed};
 use crate::net::udp::UdpDeparture;
 use crate::sys::ForkMark;
@@ -25,6 +28,10 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long it has to start its servers. Only other attempts wait for that.
 const START_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The pause after each batch of connections. Without it, the two processes' loops keep the cores busy, and make
+/// each other's timers late.
+const REST: Duration = Duration::from_millis(1);
+
 /// How long to go on trying connections that are busy, and how long to pause between tries.
 const TCP_PATIENCE: Patience =
     Patience { limit: Duration::from_secs(1), pause: Duration::from_millis(5) };
@@ -32,12 +39,21 @@ const TCP_PATIENCE: Patience =
 const UDP_PATIENCE: Patience =
     Patience { limit: Duration::from_millis(20), pause: Duration::from_millis(1) };
 
+const MAX_SAMPLES: usize = 16;
 const KEYS_IN_MESSAGE: usize = 4_096;
 
 #[derive(Clone, Copy)]
 struct Patience {
     limit: Duration,
     pause: Duration,
+}
+
+/// Where one TCP server's connections are going.
+#[derive(Clone, Copy)]
+struct Sending<'a> {
+    channel: &'a ToNew,
+    rendezvous: &'a Rendezvous,
+    server: ServerIndex,
 }
 
 /// The process that has taken over.
@@ -56,14 +72,19 @@ struct Offered {
     udp: BTreeMap<ServerIndex, UdpServer>,
 }
 
-/// Hands the servers to the process at the other end of `socket`.
+/// Hands the servers to the process at the other end of `socket`. Returns `None` if that only wanted to know
+/// whether this one is here.
 pub(super) fn give(
     socket: UnixStream,
     servers: &Servers,
     rendezvous: &Rendezvous,
-) -> io::Result<Successor> {
+) -> io::Result<Option<Successor>> {
     let channel = ToNew::new(socket, STEP_TIMEOUT)?;
-    let result = greet(&channel).and_then(|()| hand_over(&channel, servers, rendezvous));
+    let result = match greet(&channel) {
+        Ok(()) => hand_over(&channel, servers, rendezvous).map(Some),
+        Err(error) if has_gone(&error) => Ok(None),
+        Err(error) => Err(error),
+    };
     if let Err(error) = &result {
         channel.refuse(&FromOld::Refusal(error.to_string()));
         channel.close();
@@ -83,6 +104,13 @@ fn greet(channel: &ToNew) -> io::Result<()> {
 
 fn hand_over(channel: &ToNew, servers: &Servers, rendezvous: &Rendezvous) -> io::Result<Successor> {
     let Offered { tcp, udp } = choose(channel, offer(channel, servers)?)?;
+    for (&server, departure) in &tcp {
+        send_samples(channel, server, departure.take_samples())?;
+    }
+    for (&server, udp) in &udp {
+        send_samples(channel, server, udp.take_samples())?;
+    }
+
     // A process that stalls keeps its copies of sockets that go back to work here.
     ForkMark::note_stray_copies();
     let mut departures: BTreeMap<_, _> =
@@ -90,8 +118,12 @@ fn hand_over(channel: &ToNew, servers: &Servers, rendezvous: &Rendezvous) -> io:
     for departure in tcp.values() {
         departure.pause_accepting();
     }
-    for (&index, departure) in &tcp {
-        send_connections(channel, index, departure)?;
+    let mut refused = BTreeSet::new();
+    for wave in [Wave::Unfed, Wave::Rest] {
+        for (&server, departure) in &tcp {
+            let sending = Sending { channel, rendezvous, server };
+            sending.connections(departure, wave, &mut refused)?;
+        }
     }
 
     for departure in departures.values() {
@@ -126,7 +158,8 @@ fn offer(channel: &ToNew, servers: &Servers) -> io::Result<Offered> {
             }
             Server::Udp(server) => {
                 let Some((offer, sockets)) = server.offer()? else { continue };
-                let sockets: Vec<_> = sockets.iter().map(AsFd::as_fd).collect();
+                let sockets = sockets.iter().map(|socket| Ok(socket.system()?.as_fd()));
+                let sockets = sockets.collect::<io::Result<Vec<_>>>()?;
                 channel.send_with(&FromOld::Server { name, offer }, &sockets)?;
                 offered.udp.insert(index, server.clone());
             }
@@ -155,34 +188,49 @@ fn choose(channel: &ToNew, mut offered: Offered) -> io::Result<Offered> {
     Ok(chosen)
 }
 
-fn send_connections(
-    channel: &ToNew,
-    server: ServerIndex,
-    departure: &TcpDeparture,
-) -> io::Result<()> {
-    let mut refused = BTreeSet::new();
-    TCP_PATIENCE.repeat(|| {
-        let mut has_withdrawn = false;
-        let has_busy = departure.freeze_all(&refused.clone(), |mut batch| {
-            let (connections, descriptors) = batch.save()?;
-            channel.send_with(&FromOld::Connections { server, connections }, &descriptors)?;
-            let newly_refused = receive_refused(channel)?;
-            batch.keep(&newly_refused);
-            refused.extend(newly_refused);
-            has_withdrawn |= commit_connections(channel, batch)?;
-            Ok(())
-        })?;
-        Ok(if has_busy || has_withdrawn { Remainder::Busy } else { Remainder::Unknown })
-    })
+fn send_samples(channel: &ToNew, server: ServerIndex, mut states: Vec<Bytes>) -> io::Result<()> {
+    if !states.is_empty() {
+        states.truncate(MAX_SAMPLES);
+        channel.send(&FromOld::Samples { server, states })?;
+        receive_refused(channel)?;
+    }
+    Ok(())
 }
 
-/// Returns whether any of the batch had to be withdrawn.
-fn commit_connections(channel: &ToNew, mut batch: Outgoing<'_>) -> io::Result<bool> {
-    let (withdrawn, late_output) = batch.seal();
-    let has_withdrawn = !withdrawn.is_empty();
-    let answered = commit(channel, &FromOld::Commit { withdrawn, late_output }, None)?;
-    batch.release();
-    answered.map(|()| has_withdrawn)
+impl Sending<'_> {
+    fn connections(
+        self,
+        departure: &TcpDeparture,
+        wave: Wave,
+        refused: &mut BTreeSet<Number>,
+    ) -> io::Result<()> {
+        let Sending { channel, server, .. } = self;
+        TCP_PATIENCE.repeat(|| {
+            let mut has_withdrawn = false;
+            let has_busy = departure.freeze_all(wave, &refused.clone(), |mut batch| {
+                let (connections, descriptors) = batch.save()?;
+                channel.send_with(&FromOld::Connections { server, connections }, &descriptors)?;
+                let newly_refused = receive_refused(channel)?;
+                batch.keep(&newly_refused);
+                refused.extend(newly_refused);
+                has_withdrawn |= self.commit(batch)?;
+                thread::sleep(REST);
+                Ok(())
+            })?;
+            Ok(if has_busy || has_withdrawn { Remainder::Busy } else { Remainder::Unknown })
+        })
+    }
+
+    /// Returns whether any of the batch had to be withdrawn.
+    fn commit(self, mut batch: Outgoing<'_>) -> io::Result<bool> {
+        let token = self.rendezvous.with_spare(Token::new)?;
+        let (withdrawn, late_output) = batch.seal();
+        let has_withdrawn = !withdrawn.is_empty();
+        let answered =
+            commit(self.channel, &FromOld::Commit { withdrawn, late_output }, token, None)?;
+        batch.release();
+        answered.map(|()| has_withdrawn)
+    }
 }
 
 fn send_sessions(channel: &ToNew, server: ServerIndex, departure: &UdpDeparture) -> io::Result<()> {
@@ -238,8 +286,9 @@ fn finish(
     rendezvous: &Rendezvous,
     departures: &mut BTreeMap<ServerIndex, UdpDeparture>,
 ) -> io::Result<()> {
+    let token = rendezvous.with_spare(Token::new)?;
     // Whatever goes wrong from here on, the new process will serve unless it dies.
-    _ = commit(channel, &FromOld::Finish, Some(rendezvous.as_fd()))?;
+    _ = commit(channel, &FromOld::Finish, token, Some(rendezvous.as_fd()))?;
     let held: Vec<_> =
         departures.iter_mut().map(|(&server, it)| (server, it.stop_reading())).collect();
     let send_held = || {
@@ -269,9 +318,9 @@ fn finish(
 fn commit(
     channel: &ToNew,
     message: &FromOld,
+    token: Token,
     also: Option<BorrowedFd<'_>>,
 ) -> io::Result<io::Result<()>> {
-    let token = Token::new()?;
     let descriptors: Vec<_> = [token.as_fd()].into_iter().chain(also).collect();
     let answered =
         channel.send_with(message, &descriptors).and_then(|()| match channel.receive()? {

@@ -105,7 +105,11 @@ impl Life {
 
     /// Answers each process that asks, until one has taken over or the servers are done.
     fn serve(&self, rendezvous: Rendezvous) -> io::Result<()> {
-        while self.servers.wait_for(rendezvous.as_fd())? {
+        loop {
+            rendezvous.replace_spares();
+            if !self.servers.wait_for(rendezvous.as_fd())? {
+                return Ok(());
+            }
             let socket = match rendezvous.accept() {
                 Ok(socket) => socket,
                 Err(error) if is_transient(&error) => continue,
@@ -116,7 +120,8 @@ impl Life {
                 }
             };
             match give::give(socket, &self.servers, &rendezvous) {
-                Ok(successor) => {
+                Ok(None) => {}
+                Ok(Some(successor)) => {
                     tracing::info!("a new process has taken over");
                     rendezvous.leave();
                     return self.retire(&successor);
@@ -124,7 +129,6 @@ impl Life {
                 Err(error) => tracing::warn!(%error, "a handover has failed"),
             }
         }
-        Ok(())
     }
 
     /// Serves the sessions that have stayed, until they end or the grace period does.

@@ -64,7 +64,7 @@ use crate::{Context, LoopGroup, unpinned};
 ///         data.len()
 ///     }
 ///
-///     fn save(&mut self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
+///     fn save(&self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
 ///         Some(self.0.to_le_bytes().to_vec())
 ///     }
 ///
@@ -230,8 +230,11 @@ impl HandoverBuilder {
         self,
         report: impl FnOnce(Result<(), &io::Error>) + Send + 'static,
     ) -> io::Result<Handover> {
-        let HandoverBuilder { path, origin, members, grace, .. } = self;
+        let HandoverBuilder { path, origin, offered, members, grace } = self;
         let servers = Servers::new(members)?;
+        for Offered { name, .. } in offered {
+            tracing::warn!(name, "a server of the old process's is not taken over, and will close");
+        }
         let loops = LoopGroup::new(servers.iter().flat_map(|(_, server)| match server {
             Server::Tcp(tcp) => tcp.server.loops().handles().to_vec(),
             Server::Udp(server) => server.loops().handles().to_vec(),

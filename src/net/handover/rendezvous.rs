@@ -1,5 +1,6 @@
 //! The Unix socket at which a new process finds the old one.
 
+use std::cell::RefCell;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -16,11 +17,15 @@ use crate::sys::passing::User;
 const OLD_PROCESS_TIMEOUT: Duration = Duration::from_secs(30);
 /// A process that is ending can take a connection and then drop it.
 const CONNECT_ATTEMPTS: usize = 3;
+/// An attempt needs three at once, and a new client may take one that has been given up.
+const SPARES: usize = 8;
 
 /// The listener at the path. The file is the first field, so that it goes while the socket keeps its inode.
 pub(super) struct Rendezvous {
     file: Option<SocketFile>,
     listener: UnixListener,
+    /// Descriptors to give up, so that a process which has run out of them can still be replaced.
+    spares: RefCell<Vec<UnixListener>>,
 }
 
 /// Connects to the process that is serving at `path`, and reads its greeting. Returns `None` if there is none.
@@ -55,23 +60,51 @@ fn is_unserved(error: &io::Error) -> bool {
 impl Rendezvous {
     /// Listens at `path`, in place of any socket that a process which has ended left there.
     pub(super) fn bind(path: &Path) -> io::Result<Rendezvous> {
-        let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
-        if is_socket && UnixStream::connect(path).is_err_and(|error| is_unserved(&error)) {
+        if fs::symlink_metadata(path).is_ok_and(|file| !file.file_type().is_socket()) {
+            let message = format!("cannot listen at {}: that file is not a socket", path.display());
+            return Err(io::Error::new(ErrorKind::AddrInUse, message));
+        }
+        if UnixStream::connect(path).is_err_and(|error| is_unserved(&error)) {
             // If this fails, so does the bind, which says why.
             _ = fs::remove_file(path);
         }
         let (listener, file) = open::unix_listener(path)?;
         listener.set_nonblocking(true)?;
-        Ok(Rendezvous { file: Some(file), listener })
+        Ok(Rendezvous { file: Some(file), listener, spares: RefCell::default() })
     }
 
     /// Takes the old process's listener, which is at `path`.
     pub(super) fn inherit(listener: OwnedFd, path: &Path) -> Rendezvous {
-        Rendezvous { file: SocketFile::at(path).ok(), listener: listener.into() }
+        Rendezvous {
+            file: SocketFile::at(path).ok(),
+            listener: listener.into(),
+            spares: RefCell::default(),
+        }
     }
 
     pub(super) fn accept(&self) -> io::Result<UnixStream> {
-        Ok(self.listener.accept()?.0)
+        self.with_spare(|| Ok(self.listener.accept()?.0))
+    }
+
+    pub(super) fn replace_spares(&self) {
+        let mut spares = self.spares.borrow_mut();
+        while spares.len() < SPARES
+            && let Ok(spare) = self.listener.try_clone()
+        {
+            spares.push(spare);
+        }
+    }
+
+    /// Calls `open`, and gives up spare descriptors for as long as it fails for want of one.
+    pub(super) fn with_spare<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match open() {
+                Err(error)
+                    if error.raw_os_error() == Some(libc::EMFILE)
+                        && self.spares.borrow_mut().pop().is_some() => {}
+                result => return result,
+            }
+        }
     }
 
     /// The new process has the listener.

@@ -1,8 +1,10 @@
 //! The new process's side of the exchange.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::{io, mem};
+
+use bytes::Bytes;
 
 use super::channel::{ToOld, has_gone, out_of_turn};
 use super::servers::{Server, Servers};
@@ -33,16 +35,6 @@ pub(super) struct Takeover<'a> {
     channel: &'a ToOld,
     tcp: BTreeMap<ServerIndex, &'a EnrolledTcp>,
     udp: BTreeMap<ServerIndex, (&'a UdpServer, UdpArrival)>,
-    /// The server whose sessions are arriving.
-    current: Option<(ServerIndex, Restoring)>,
-}
-
-/// How one server's sessions have fared so far.
-enum Restoring {
-    Untried,
-    /// None has been restored, and this is the first error.
-    Failing(io::Error),
-    Working,
 }
 
 /// Answers the old process's greeting, and returns its servers.
@@ -86,8 +78,7 @@ fn make_room(offered: &[Offered]) -> io::Result<()> {
 
 impl<'a> Takeover<'a> {
     pub(super) fn new(channel: &'a ToOld, servers: &'a Servers) -> Takeover<'a> {
-        let mut takeover =
-            Takeover { channel, tcp: BTreeMap::new(), udp: BTreeMap::new(), current: None };
+        let mut takeover = Takeover { channel, tcp: BTreeMap::new(), udp: BTreeMap::new() };
         for (index, _, server) in servers.inherited() {
             match server {
                 Server::Tcp(tcp) => _ = takeover.tcp.insert(index, tcp),
@@ -123,12 +114,11 @@ impl<'a> Takeover<'a> {
         self.answer(&FromNew::Ready { servers })?;
         loop {
             match self.channel.receive()? {
+                (FromOld::Samples { server, states }, _) => self.try_samples(server, states)?,
                 (FromOld::Connections { server, connections }, descriptors) => {
-                    self.move_on_to(Some(server))?;
                     self.take_connections(server, connections, descriptors)?;
                 }
                 (FromOld::Sessions { server, sessions }, _) => {
-                    self.move_on_to(Some(server))?;
                     let restored = self.udp(server)?.1.restore(sessions)?;
                     self.report(restored)?;
                 }
@@ -139,7 +129,6 @@ impl<'a> Takeover<'a> {
                     self.udp(server)?.0.change_relayed_keys(&changes)?;
                 }
                 (FromOld::Finish, descriptors) => {
-                    self.move_on_to(None)?;
                     let [token, listener] = descriptors.try_into().map_err(|_| out_of_turn())?;
                     self.take_token(token)?;
                     self.take_datagrams()?;
@@ -170,34 +159,24 @@ impl<'a> Takeover<'a> {
         Ok(())
     }
 
-    /// Notes that the old process has come to another server, or to the end.
-    ///
-    /// If none of the last server's sessions could be restored, the two programs do not agree on their state. Going
-    /// on would cut all its clients off at the end of the grace period.
-    fn move_on_to(&mut self, next: Option<ServerIndex>) -> io::Result<()> {
-        if self.current.as_ref().map(|&(server, _)| server) == next {
-            return Ok(());
-        }
-        match mem::replace(&mut self.current, next.map(|server| (server, Restoring::Untried))) {
-            Some((_, Restoring::Failing(error))) => Err(explain(error, "restore a session")),
-            _ => Ok(()),
-        }
+    /// If no sample can be restored, the two programs do not agree on their states. Going on would cut all the
+    /// server's clients off at the end of the grace period.
+    fn try_samples(&mut self, server: ServerIndex, states: Vec<Bytes>) -> io::Result<()> {
+        let tried = match self.tcp.get(&server) {
+            Some(tcp) => tcp.try_samples(states),
+            None => self.udp(server)?.0.try_samples(states),
+        };
+        tried.map_err(|error| explain(error, "restore a session"))?;
+        self.report(Restored::default())
     }
 
     /// Tells the old process which sessions of a batch it must keep.
-    fn report(&mut self, restored: Restored) -> io::Result<()> {
-        let Restored { count, refused, error } = restored;
-        match &error {
-            Some(error) => tracing::warn!(%error, "cannot restore a session, which stays behind"),
-            None if refused.is_empty() => {}
-            None => tracing::warn!("{} sessions are past a limit, and stay behind", refused.len()),
-        }
-        match (&mut self.current, error) {
-            (Some((_, restoring)), _) if count > 0 => *restoring = Restoring::Working,
-            (Some((_, restoring @ Restoring::Untried)), Some(error)) => {
-                *restoring = Restoring::Failing(error);
-            }
-            _ => {}
+    fn report(&self, Restored { refused, error }: Restored) -> io::Result<()> {
+        let count = refused.len();
+        match error {
+            Some(error) => tracing::warn!(%error, count, "sessions stay behind, unrestored"),
+            None if count > 0 => tracing::warn!(count, "sessions stay behind, past a limit"),
+            None => {}
         }
         self.answer(&FromNew::Restored { refused })
     }

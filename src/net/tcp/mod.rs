@@ -29,6 +29,8 @@ mod server;
 pub use client::{TcpClient, TcpClientBuilder};
 #[cfg(feature = "broadcast")]
 pub(crate) use connection::Attachment;
+#[cfg(all(feature = "broadcast", feature = "handover", unix))]
+pub(crate) use connection::CatchUp;
 pub use connection::{
     Connection, ConnectionTimer, ConnectionTimerBuilder, KeepOpen, SendError, Sender, Session,
 };

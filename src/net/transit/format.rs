@@ -27,6 +27,8 @@ pub(crate) type Greeting = [u8; 12];
 
 /// What goes in one direction.
 pub(crate) trait Message: Serialize + DeserializeOwned {
+    /// Who sends it, for an error's text.
+    const SENDER: &str;
     /// The most bytes in one.
     const MAX_LEN: usize;
 
@@ -54,6 +56,11 @@ pub(crate) enum FromOld {
         offer: Offer,
     },
     EndOfServers,
+    /// The states of a few sessions that have not moved, for the new process to try.
+    Samples {
+        server: ServerIndex,
+        states: Vec<Bytes>,
+    },
     /// With each connection's socket, followed by its files.
     Connections {
         server: ServerIndex,
@@ -132,6 +139,8 @@ pub(crate) struct Connection {
     pub(crate) state: Bytes,
     pub(crate) bytes_received: u64,
     pub(crate) bytes_sent: u64,
+    /// It was being fed from a channel, and its output has all that had been published there.
+    pub(crate) is_caught_up: bool,
     pub(crate) stream: Stream,
 }
 
@@ -336,6 +345,7 @@ pub(crate) fn malformed(why: impl Into<String>) -> io::Error {
 }
 
 impl Message for FromOld {
+    const SENDER: &str = "the old process";
     const MAX_LEN: usize = 2 * MAX_BUFFERED;
 
     fn descriptors(&self) -> usize {
@@ -359,6 +369,7 @@ impl Message for FromOld {
 }
 
 impl Message for FromNew {
+    const SENDER: &str = "the new process";
     const MAX_LEN: usize = 128 << 10;
 
     fn descriptors(&self) -> usize {

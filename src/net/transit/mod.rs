@@ -1,6 +1,7 @@
 //! What the TCP and UDP servers need to hand sessions to another process. The exchange is in `handover`.
 
 pub(super) mod format;
+mod samples;
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use self::format::{MAX_STATE, Number};
+pub(super) use self::samples::{take_samples, try_samples};
 use crate::{Context, Handle};
 
 /// Whether a session can be handed over.
@@ -20,11 +22,17 @@ pub(super) enum Transferable {
     Never,
 }
 
+/// Connections go in two waves, so that those that publish to a channel go before those that it feeds. Then
+/// whatever a viewer has not had from the old process, it has from the new one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wave {
+    Unfed,
+    Rest,
+}
+
 /// What came of making sessions for a batch that has arrived.
 #[derive(Default)]
 pub(super) struct Restored {
-    /// How many were made.
-    pub(super) count: usize,
     /// Those that must stay with the old process.
     pub(super) refused: Vec<Number>,
     /// The first error from a session's `restore`.
@@ -33,17 +41,13 @@ pub(super) struct Restored {
 
 impl Restored {
     pub(super) fn note(&mut self, number: Number, result: io::Result<()>) {
-        match result {
-            Ok(()) => self.count += 1,
-            Err(error) => {
-                self.refused.push(number);
-                self.error.get_or_insert(error);
-            }
+        if let Err(error) = result {
+            self.refused.push(number);
+            self.error.get_or_insert(error);
         }
     }
 
     pub(super) fn add(&mut self, other: Restored) {
-        self.count += other.count;
         self.refused.extend(other.refused);
         self.error = self.error.take().or(other.error);
     }
@@ -72,12 +76,16 @@ pub(super) fn check_state(state: Vec<u8>) -> Option<Bytes> {
     Some(state.into())
 }
 
-/// The result of a `restore` whose panic has been contained.
-pub(super) fn unless_panicked(result: Option<io::Result<()>>) -> io::Result<()> {
+/// The result of making or restoring a session, whose panic has been contained.
+pub(super) fn unless_panicked<T>(result: Option<io::Result<T>>) -> io::Result<T> {
     result.unwrap_or_else(|| Err(io::Error::other("the session panicked")))
 }
 
 /// The time that was `age` before `now`. An age from before this clock began counts as none.
 pub(super) fn time_before(now: Instant, age: Duration) -> Instant {
     now.checked_sub(age).unwrap_or(now)
+}
+
+pub(super) fn has_stopped() -> io::Error {
+    io::Error::other("the server has stopped")
 }

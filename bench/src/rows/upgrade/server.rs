@@ -56,7 +56,7 @@ impl Session for Count {
         line.len()
     }
 
-    fn save(&mut self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
+    fn save(&self, _: &mut Connection<'_>) -> Option<Vec<u8>> {
         Some(self.to_state())
     }
 
@@ -71,7 +71,7 @@ impl UdpSession for Count {
         peer.send(&self.answer(data, b""));
     }
 
-    fn save(&mut self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
+    fn save(&self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
         Some(self.to_state())
     }
 

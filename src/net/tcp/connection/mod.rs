@@ -24,6 +24,8 @@ use bytes::Bytes;
 
 #[cfg(feature = "broadcast")]
 pub(crate) use self::driver::Attachment;
+#[cfg(all(feature = "broadcast", feature = "handover", unix))]
+pub(crate) use self::driver::CatchUp;
 #[cfg(all(feature = "handover", unix))]
 pub(super) use self::driver::handover;
 pub use self::driver::{ConnectionTimer, SendError};

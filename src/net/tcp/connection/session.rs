@@ -122,16 +122,16 @@ pub trait Session: Any {
 
     /// A new process wants the connection, in a handover. Returns the session's state, of up to 1 MiB,
     /// for that process's [`restore`](Self::restore). By default it returns `None`, which keeps the
-    /// connection here. It may be asked again.
+    /// connection here. It may be asked several times, and must change nothing.
     ///
-    /// After `Some`, the session gets [`on_leave`](Self::on_leave). Then it gets `on_close` with
-    /// [`HandedOver`](CloseReason::HandedOver), or `on_arrive` if the connection stays after all.
-    fn save(&mut self, conn: &mut Connection<'_>) -> Option<Vec<u8>> {
+    /// If the connection is to go, [`on_leave`](Self::on_leave) follows. Then the session gets `on_close`
+    /// with [`HandedOver`](CloseReason::HandedOver), or `on_arrive` if the connection stays after all.
+    fn save(&self, conn: &mut Connection<'_>) -> Option<Vec<u8>> {
         None
     }
 
     /// Gives a newly made session the state that the old process [saved](Self::save). If the
-    /// connection does not come after all, the session then gets only `on_close`.
+    /// connection does not come, as when the state is only being tried, the session then gets only `on_close`.
     ///
     /// # Errors
     ///

@@ -16,7 +16,7 @@ use crate::{Handle, Reply};
 /// Counts a server's connections, knows their loops, and knows whether the server is shutting down.
 pub(in crate::net::tcp) struct ServerRegistry {
     limits: ConnectionLimits,
-    pub(super) session_type: SessionType,
+    pub(in crate::net::tcp) session_type: SessionType,
     pub(super) budget: Arc<Budget>,
     state: Mutex<State>,
 }
@@ -40,6 +40,9 @@ struct State {
     is_listening: bool,
     /// The server has not been told to stop accepting.
     is_accepting: bool,
+    /// Another process is taking the connections.
+    #[cfg(any(feature = "broadcast", all(feature = "handover", unix)))]
+    is_departing: bool,
     /// Tells the loop that accepts to stop.
     stop_accepting: Option<Reply<()>>,
     /// Every loop that has had one of the connections.
@@ -118,6 +121,8 @@ impl ServerRegistry {
             busy: Some(busy),
             is_listening: true,
             is_accepting: true,
+            #[cfg(any(feature = "broadcast", all(feature = "handover", unix)))]
+            is_departing: false,
             stop_accepting: None,
             loops: Vec::new(),
             shutdown: None,
@@ -191,6 +196,16 @@ impl ServerRegistry {
     #[cfg(unix)]
     pub(in crate::net::tcp) fn stop_accepting(&self) {
         lock(&self.state).stop_accepting();
+    }
+
+    #[cfg(feature = "broadcast")]
+    pub(in crate::net::tcp) fn is_departing(&self) -> bool {
+        lock(&self.state).is_departing
+    }
+
+    #[cfg(all(feature = "handover", unix))]
+    pub(in crate::net::tcp) fn set_departing(&self, is_departing: bool) {
+        lock(&self.state).is_departing = is_departing;
     }
 
     /// Every loop that has had one of the connections.

@@ -68,6 +68,13 @@ impl Gate {
     /// Asks the user's `admit`, and counts a refusal. A panic is a refusal too.
     fn user_admits(&self, cx: &mut Context, registry: &ServerRegistry, peer: &Address) -> bool {
         let Some(admit) = &self.admit else { return true };
+        // An IPv4 client must not get past a ban by coming as an IPv4-mapped IPv6 address.
+        let peer = match peer {
+            Address::Ip(mapped) if mapped.ip().to_canonical() != mapped.ip() => {
+                &Address::Ip((mapped.ip().to_canonical(), mapped.port()).into())
+            }
+            peer => peer,
+        };
         let answer = cx.contain(|cx| cx.run_as("TcpServerBuilder::admit", |_| admit(peer)));
         let is_admitted = answer.unwrap_or(false);
         if !is_admitted {

@@ -22,7 +22,7 @@ use crate::net::tcp::connection::handover::{self, Fate, Party, Selection, Travel
 use crate::net::tcp::id::ConnectionId;
 use crate::net::tcp::limits::Limits;
 use crate::net::transit::format::{self, MAX_BUFFERED, Number, Offer};
-use crate::net::transit::{self, Restored};
+use crate::net::transit::{self, Restored, Wave, has_stopped};
 use crate::platform::Socket;
 use crate::sys::Process;
 use crate::{Context, Handle, LoopGroup};
@@ -145,12 +145,23 @@ impl TcpDeparture {
 
     pub(in crate::net) fn pause_accepting(&self) {
         self.listener.set_paused(true);
+        self.server.registry.set_departing(true);
+    }
+
+    pub(in crate::net) fn take_samples(&self) -> Vec<Bytes> {
+        let ask = |handle: &Handle| {
+            let registry = Arc::clone(&self.server.registry);
+            transit::ask(handle, |cx, answer| handover::take_samples(cx, registry, answer))
+        };
+        let asked: Vec<_> = self.loops().iter().map(ask).collect();
+        asked.iter().flat_map(|answered| answered.recv().unwrap_or_default()).collect()
     }
 
     /// Takes the connections that can go off their loops, apart from those `refused`, and gives each batch to
     /// `send`. Returns whether any that were passed over are worth trying again.
     pub(in crate::net) fn freeze_all(
         &self,
+        wave: Wave,
         refused: &BTreeSet<Number>,
         mut send: impl FnMut(Outgoing<'_>) -> io::Result<()>,
     ) -> io::Result<bool> {
@@ -160,7 +171,7 @@ impl TcpDeparture {
             let mut after = None;
             loop {
                 let registry = Arc::clone(&self.server.registry);
-                let selection = Selection { registry, after, refused: Arc::clone(&refused) };
+                let selection = Selection { registry, after, refused: Arc::clone(&refused), wave };
                 let asked =
                     transit::ask(&handle, |cx, answer| handover::freeze(cx, selection, answer));
                 let Ok(frozen) = asked.recv() else { break };
@@ -197,6 +208,7 @@ impl TcpDeparture {
 
 impl Drop for TcpDeparture {
     fn drop(&mut self) {
+        self.server.registry.set_departing(false);
         if self.server.registry.is_accepting() {
             self.listener.set_paused(false);
         }
@@ -246,13 +258,24 @@ impl Outgoing<'_> {
 }
 
 impl EnrolledTcp {
+    /// Fails if no session can be made from any of `states`.
+    pub(in crate::net) fn try_samples(&self, states: Vec<Bytes>) -> io::Result<()> {
+        let factory = self.factory.clone();
+        let session_type = self.server.registry.session_type;
+        let asked = transit::ask(self.server.loops.pick(), move |cx, answer| {
+            if let Some(make) = factory.get(cx) {
+                handover::try_samples(cx, states, session_type, move |id| make(id), answer);
+            }
+        });
+        asked.recv().map_err(|_| has_stopped())?
+    }
+
     /// Makes a connection and a session for each of `connections`, as far as the server's limits allow.
     pub(in crate::net) fn restore(
         &self,
         connections: Vec<format::Connection>,
         descriptors: Vec<OwnedFd>,
     ) -> io::Result<(Incoming, Restored)> {
-        let has_stopped = || io::Error::other("the server has stopped");
         let TcpServer { registry, loops, .. } = &self.server;
         let limits = Arc::clone(&self.server.listener().ok_or_else(has_stopped)?.limits);
         let mut descriptors = descriptors.into_iter();

@@ -75,7 +75,7 @@ pub trait UdpSession: Any {
 
     /// A new process wants the session, in a handover. This works as [`Session::save`](crate::net::Session::save)
     /// does, and by default keeps the session here.
-    fn save(&mut self, peer: &mut Peer<'_>) -> Option<Vec<u8>> {
+    fn save(&self, peer: &mut Peer<'_>) -> Option<Vec<u8>> {
         None
     }
 

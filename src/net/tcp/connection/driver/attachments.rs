@@ -20,8 +20,60 @@ pub(crate) trait Attachment: Send {
     /// The connection is on a loop again.
     fn on_arrive(&mut self, conn: &mut Connection<'_>);
 
+    /// Another process wants the connection. Send it what it is still owed.
+    #[cfg(all(feature = "handover", unix))]
+    fn catch_up(&mut self, cx: &mut Context) -> CatchUp;
+
     /// The session is about to close.
     fn on_close(self: Box<Self>, cx: &mut Context);
+}
+
+/// Whether a connection has been given all that an attachment has for it. The worst comes last.
+#[cfg(all(feature = "handover", unix))]
+#[cfg_attr(not(feature = "broadcast"), expect(dead_code))]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CatchUp {
+    Done,
+    /// It has not, and will not be.
+    Impossible,
+    /// Ask again soon.
+    UnderWay,
+}
+
+#[cfg(all(feature = "handover", unix))]
+impl super::Attached {
+    pub(super) fn has_attachments(&self) -> bool {
+        self.extras.get().is_some_and(|extras| !extras.attachments.borrow().is_empty())
+    }
+}
+
+#[cfg(all(feature = "handover", unix))]
+impl Driver<'_> {
+    pub(super) fn catch_up_attachments(&mut self) -> CatchUp {
+        let mut worst = None;
+        self.for_each_attachment(|it, conn| worst = worst.max(Some(it.catch_up(conn.0.cx))));
+        worst.unwrap_or(CatchUp::Impossible)
+    }
+
+    pub(super) fn set_continues_stream(&mut self, continues: bool) {
+        if continues || self.conn.extras.get().is_some() {
+            self.conn.extras().continues_stream.set(continues);
+        }
+    }
+}
+
+// For feeds, whatever the features.
+#[cfg(feature = "broadcast")]
+impl Connection<'_> {
+    /// Whether the connection has just come from a process whose channel had nothing more for it.
+    pub(crate) fn continues_stream(&self) -> bool {
+        self.0.conn.extras.get().is_some_and(|extras| extras.continues_stream.get())
+    }
+
+    /// Whether another process is taking the connections of this one's server.
+    pub(crate) fn may_be_handed_over(&self) -> bool {
+        self.0.conn.owner.registry().is_some_and(|registry| registry.is_departing())
+    }
 }
 
 impl Driver<'_> {

@@ -42,6 +42,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub(crate) use self::attachments::Attachment;
+#[cfg(all(feature = "handover", unix))]
+pub(crate) use self::attachments::CatchUp;
 pub(in crate::net::tcp) use self::lifecycle::Detached;
 pub use self::mail::SendError;
 pub(super) use self::mail::{HoldKind, Mailbox};
@@ -108,6 +110,9 @@ struct Extras {
     attachments: RefCell<Vec<Box<dyn Attachment>>>,
     /// The session has closed with its loop, and the connection stays only to send what is queued.
     is_orphan: Cell<bool>,
+    /// A feed that starts now takes up where one in the old process left off.
+    #[cfg(any(feature = "broadcast", all(feature = "handover", unix)))]
+    continues_stream: Cell<bool>,
     /// The session has forbidden the rebalancer to move the connection.
     forbids_rebalancing: Cell<bool>,
 }

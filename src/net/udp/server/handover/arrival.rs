@@ -9,7 +9,7 @@ use super::freezing::{self, Newcomer, Which};
 use super::{ask, ask_all, holding};
 use crate::collections::Deque;
 use crate::net::transit::format::{self, KeyChange, Number, malformed};
-use crate::net::transit::{Restored, time_before};
+use crate::net::transit::{Restored, has_stopped, time_before};
 use crate::net::udp::datagram::{Datagram, Ecn, Route};
 use crate::net::udp::server::directory::Directory;
 use crate::net::udp::server::handle::UdpServer;
@@ -31,6 +31,14 @@ pub(in crate::net) struct UdpArrival {
 }
 
 impl UdpServer {
+    /// Fails if no session can be made from any of `states`.
+    pub(in crate::net) fn try_samples(&self, states: Vec<bytes::Bytes>) -> io::Result<()> {
+        let asked = ask(&self.directory, LoopIndex(0), |cx, shard, answer| {
+            freezing::try_samples(cx, shard, states, answer)
+        });
+        asked.recv().map_err(|_| has_stopped())?
+    }
+
     /// Has `send` given the datagrams of the old process's remaining sessions.
     pub(in crate::net) fn relay_to(&self, send: impl Fn(Relayed) + Send + 'static) {
         self.directory.relay.set_predecessor(Box::new(send));
@@ -91,7 +99,7 @@ impl UdpArrival {
         let batches = self.directory.every_loop().zip(by_loop);
         let asked: Vec<_> = batches.filter(|(_, batch)| !batch.is_empty()).map(restore).collect();
         for answered in asked {
-            restored.add(answered.recv().map_err(|_| io::Error::other("the server has stopped"))?);
+            restored.add(answered.recv().map_err(|_| has_stopped())?);
         }
         for number in &restored.refused {
             self.numbers.remove(number);

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::io;
 use std::mem;
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use crate::net::udp::server::parcel::Parcel;
 use crate::net::udp::server::relay::Stray;
 use crate::net::udp::server::shard::Shard;
 use crate::net::udp::server::steering_rounds::begin_round_if_needed;
+use crate::platform::Socket;
 use crate::{Context, LoopGroup};
 
 /// The loop that keeps the claims for steering.
@@ -52,16 +52,13 @@ impl UdpServer {
         &self.directory.loops
     }
 
-    /// Returns copies of the sockets that receive, unless the server has begun to stop.
-    pub(in crate::net) fn offer(&self) -> io::Result<Option<(Offer, Vec<OwnedFd>)>> {
+    /// Returns the sockets that receive, unless the server has begun to stop.
+    pub(in crate::net) fn offer(&self) -> io::Result<Option<(Offer, Vec<Arc<Socket>>)>> {
         let directory = &self.directory;
         let is_receiving = ask_all(directory, |_, shard, answer| {
             _ = answer.send(shard.receiving.borrow().is_some());
         });
-        let mut sockets = Vec::new();
-        for socket in directory.sockets() {
-            sockets.push(socket.system()?.try_clone()?.into());
-        }
+        let sockets: Vec<_> = directory.sockets().collect();
         if !is_receiving.contains(&true) || sockets.is_empty() {
             return Ok(None);
         }
@@ -69,6 +66,10 @@ impl UdpServer {
             u8::try_from(sockets.len()).map_err(|_| io::Error::other("too many sockets"))?;
         let can_steer = directory.steering.as_ref().is_some_and(|steering| !steering.has_ended());
         Ok(Some((Offer::Udp { sockets: count, can_steer }, sockets)))
+    }
+
+    pub(in crate::net) fn take_samples(&self) -> Vec<bytes::Bytes> {
+        ask_all(&self.directory, freezing::take_samples).concat()
     }
 
     /// Delivers a datagram that the successor has relayed.

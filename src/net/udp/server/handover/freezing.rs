@@ -26,7 +26,7 @@ use crate::net::udp::server::shard::{Entry, Shard};
 use crate::net::udp::server::visits::make_owed_visits;
 
 /// A batch is full at this many sessions, or bytes of their state.
-const BATCH_SESSIONS: usize = 1_000;
+const BATCH_SESSIONS: usize = 128;
 const BATCH_BYTES: usize = 1 << 20;
 
 /// A batch of sessions that have been frozen.
@@ -128,6 +128,40 @@ pub(super) fn restore(
         restored.note(newcomer.number, shard.restore(cx, newcomer));
         ControlFlow::Continue(())
     });
+}
+
+/// Answers with the states of a few sessions, which stay as they are.
+pub(super) fn take_samples(cx: &mut Context, shard: Rc<Shard>, answer: Sender<Vec<Bytes>>) {
+    let mut after = None;
+    let save_next = move |cx: &mut Context| {
+        let Some((id, entry)) = shard.entries.next(after) else { return ControlFlow::Break(()) };
+        after = Some(id);
+        if check_transferable(&entry.state).is_err() {
+            return ControlFlow::Continue(None);
+        }
+        ControlFlow::Continue(
+            shard.call(cx, &entry, None, |session, peer| session.save(peer)).flatten(),
+        )
+    };
+    transit::take_samples(cx, save_next, answer);
+}
+
+/// Answers whether a session can be made from any of `states`. Each that is made is closed again.
+pub(super) fn try_samples(
+    cx: &mut Context,
+    shard: Rc<Shard>,
+    states: Vec<Bytes>,
+    answer: Sender<io::Result<()>>,
+) {
+    let restore = move |cx: &mut Context, state: &[u8]| {
+        let session = shard.make_session(cx, PeerId::next(shard.server));
+        let mut session = transit::unless_panicked(session.map(Ok))?;
+        let result = transit::unless_panicked(cx.contain(|_| session.restore(state)));
+        cx.contain(|cx| session.on_close(cx, CloseReason::HandedOver));
+        cx.contain(|_| drop(session));
+        result
+    };
+    transit::try_samples(cx, states, restore, answer);
 }
 
 /// Answers with the keys of the sessions that are not frozen.

@@ -449,7 +449,7 @@ impl State {
     fn has_work(&self) -> bool {
         self.status != Status::Live
             || !self.requests.is_empty()
-            || self.holds.work(Guards::Ignore) != Work::Done
+            || self.holds.work(Guards::Await) != Work::Done
     }
 
     /// What counts against the send limit.
