@@ -2,8 +2,9 @@ fn main() {
     #[cfg(feature = "c-peers")]
     {
         println!("cargo::rerun-if-changed=src/peers");
-        let files = ["src/peers/native.c", "src/peers/libuv_echo.c", "src/peers/libuv_read.c"];
-        cc::Build::new().files(files).compile("native");
+        let names = ["native", "libuv_echo", "libuv_read", "punctual_c"];
+        let files = names.map(|name| format!("src/peers/{name}.c"));
+        cc::Build::new().files(files).include("../punctual-c/include").compile("native");
         println!("cargo::rustc-link-lib=uv");
         println!("cargo::rustc-link-lib=event_core");
     }

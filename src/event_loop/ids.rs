@@ -8,6 +8,12 @@ use crate::{collections, timer};
 /// The low bits of a [`QueueId`], which choose among one loop's timer queues.
 const QUEUE_BITS: u32 = 2;
 
+/// An odd number, so multiplying by it mixes bits and loses none. The two multiply to one.
+const MIX: u64 = 0x9E37_79B9_7F4A_7C15;
+const UNMIX: u64 = 0xF1DE_83E1_9937_733D;
+/// Where a timer's number has its queue's index, before it is mixed.
+const QUEUE_SHIFT: u32 = u64::BITS - QUEUE_BITS;
+
 /// Identifies a loop within its process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct LoopId(pub(super) u32);
@@ -34,6 +40,27 @@ pub struct TimerId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct QueueId(u32);
 
+impl TimerId {
+    /// The id as a number that is never zero, for another language or a C library's user data.
+    /// [`Context::timer_from_bits`](crate::Context::timer_from_bits) turns it back, on the timer's own loop.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        let first = QueueId(self.queue.0 >> QUEUE_BITS << QUEUE_BITS);
+        let queue = self.queue.index_from(first) as u64;
+        ((queue << QUEUE_SHIFT | self.key.to_bits()) ^ first.salt()).wrapping_mul(MIX)
+    }
+
+    /// `first` is the loop's first queue.
+    #[inline]
+    pub(super) fn from_bits(bits: u64, first: QueueId) -> TimerId {
+        let plain = bits.wrapping_mul(UNMIX) ^ first.salt();
+        TimerId {
+            queue: first.with_index((plain >> QUEUE_SHIFT) as u32),
+            key: timer::Key::from_bits(plain << QUEUE_BITS >> QUEUE_BITS),
+        }
+    }
+}
+
 impl LoopId {
     /// Takes the next unused id. Ids stop short of the top bits, which a [`QueueId`] shifts out.
     pub(super) fn next() -> io::Result<LoopId> {
@@ -50,6 +77,13 @@ impl QueueId {
     /// The id of a loop's queue at index zero.
     pub(super) fn first_of(owner: LoopId) -> QueueId {
         QueueId(owner.0 << QUEUE_BITS)
+    }
+
+    /// Makes one loop's numbers mean nothing to another. Its top bits are an index that no queue has, which keeps
+    /// a timer's number from being zero.
+    #[inline]
+    fn salt(self) -> u64 {
+        u64::from(self.0).wrapping_mul(MIX) | u64::MAX << QUEUE_SHIFT
     }
 
     /// The id of the same loop's queue at `index`. `self` must be that loop's first.

@@ -1,26 +1,11 @@
-/* libuv and libevent behind one table of functions, which native.rs declares too. */
+/* libuv and libevent behind one table of functions. */
 
 #include <event2/event.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <uv.h>
 
-struct callback {
-    void (*call)(struct callback *);
-};
-
-struct library {
-    void *(*new_loop)(void);
-    void (*run)(void *loop);
-    void (*turn)(void *loop);
-    void (*stop)(void *loop);
-    void (*watch)(void *loop, int fd, struct callback *);
-    void *(*new_timer)(void *loop, struct callback *);
-    void (*start_timer)(void *timer, uint64_t nanos);
-    void (*cancel_timer)(void *timer);
-};
-
-static void call(void *data) { ((struct callback *)data)->call(data); }
+#include "library.h"
 
 static void *libuv_new_loop(void) {
     uv_loop_t *loop = malloc(sizeof *loop);

@@ -1,4 +1,4 @@
-//! libuv and libevent, through `native.c`. A run is a process, so nothing here is ever freed.
+//! libuv, libevent and punctual's C interface, through C. A run is a process, so nothing here is ever freed.
 
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
@@ -9,6 +9,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+
+// Only the C files call it.
+use punctual_c as _;
 
 use super::Scenario;
 
@@ -29,6 +32,11 @@ pub struct Library {
 unsafe extern "C" {
     pub safe static LIBUV: Library;
     pub safe static LIBEVENT: Library;
+    safe static PUNCTUAL_C: Library;
+    safe fn punctual_c_arm(event_loop: Pointer, nanos: u64) -> u64;
+    safe fn punctual_c_postpone(event_loop: Pointer, timer: u64, nanos: u64) -> bool;
+    safe fn punctual_c_cancel(event_loop: Pointer, timer: u64) -> bool;
+    safe fn punctual_c_echo(event_loop: Pointer) -> u16;
     safe fn libuv_read_tcp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
     safe fn libuv_read_udp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
 }
@@ -82,6 +90,10 @@ impl Loop {
         Ok(Loop(library, (library.new_loop)().context("cannot make a C loop")?))
     }
 
+    pub fn run(self) {
+        (self.0.run)(self.1);
+    }
+
     pub fn turn(self) {
         (self.0.turn)(self.1);
     }
@@ -131,6 +143,41 @@ impl From<Libuv> for Loop {
     }
 }
 
+/// A loop that is known to be punctual's, through its C interface.
+#[derive(Clone, Copy)]
+pub struct PunctualC(Pointer);
+
+impl PunctualC {
+    pub fn new() -> Result<PunctualC> {
+        Ok(PunctualC(Loop::new(&PUNCTUAL_C)?.1))
+    }
+
+    pub fn arm_after(self, delay: Duration) -> u64 {
+        punctual_c_arm(self.0, delay.as_nanos() as u64)
+    }
+
+    pub fn postpone_by(self, timer: u64, delay: Duration) -> bool {
+        punctual_c_postpone(self.0, timer, delay.as_nanos() as u64)
+    }
+
+    pub fn cancel_id(self, timer: u64) -> bool {
+        punctual_c_cancel(self.0, timer)
+    }
+
+    /// Returns the server's port.
+    pub fn serve_echo(self) -> Result<u16> {
+        let port = punctual_c_echo(self.0);
+        ensure!(port != 0, "the echo server has not started");
+        Ok(port)
+    }
+}
+
+impl From<PunctualC> for Loop {
+    fn from(punctual: PunctualC) -> Loop {
+        Loop(&PUNCTUAL_C, punctual.0)
+    }
+}
+
 pub fn drive<S: Scenario>(library: &'static Library, scenario: Rc<S>) -> Result<()> {
     drive_on(Loop::new(library)?, scenario);
     Ok(())
@@ -156,5 +203,5 @@ pub fn drive_on<S: Scenario>(event_loop: Loop, scenario: Rc<S>) {
         });
         event_loop.start(timer.get_or_init(|| event_loop.timer(on_timer)), first - Instant::now());
     }
-    (library.run)(event_loop.1);
+    event_loop.run();
 }

@@ -1,6 +1,8 @@
 //! The workloads, each with its contenders and targets.
 
 mod bulk;
+#[cfg(feature = "c-peers")]
+mod c_interface;
 mod causes;
 mod chain;
 mod crowded;
@@ -99,6 +101,8 @@ pub fn all() -> Vec<Row> {
         #[cfg(feature = "sim")]
         sim::row(),
     ];
+    #[cfg(feature = "c-peers")]
+    rows.extend(c_interface::rows());
     rows.extend(viewers::rows());
     rows.extend(websocket::rows());
     rows

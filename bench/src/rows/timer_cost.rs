@@ -78,13 +78,13 @@ pub fn row() -> Row {
 
 /// A library is given whichever form it takes, so that none pays for a conversion.
 #[derive(Clone, Copy)]
-struct Deadline {
+pub(super) struct Deadline {
     at: Instant,
     #[cfg_attr(not(feature = "c-peers"), expect(dead_code))]
-    after: Duration,
+    pub(super) after: Duration,
 }
 
-trait Timers {
+pub(super) trait Timers {
     type Id;
     fn arm(&mut self, deadline: Deadline) -> Self::Id;
     fn postpone(&mut self, id: &mut Self::Id, deadline: Deadline);
@@ -97,7 +97,7 @@ trait Timers {
     }
 }
 
-fn measure<T: Timers>(mut timers: T, count: usize) -> Result<Sample> {
+pub(super) fn measure<T: Timers>(mut timers: T, count: usize) -> Result<Sample> {
     pin_to(Core::Second)?;
     let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(3));
     let mut deadlines = |from_ms: u64| -> Vec<Deadline> {
@@ -254,7 +254,7 @@ impl Timers for &tokio::runtime::Runtime {
 }
 
 #[cfg(feature = "c-peers")]
-mod native {
+pub(super) mod native {
     use super::{Deadline, Result, Timers};
     use crate::peers::native::{Callback, Library, Loop, Timer};
     pub use crate::peers::native::{LIBEVENT, LIBUV};

@@ -100,6 +100,26 @@ impl Context {
         self.timers.cancel(&self.shared, id)
     }
 
+    /// Undoes [`TimerId::to_bits`]. A stale number gives a stale id. So does any other, such as another loop's,
+    /// except by a chance of one in 2⁶⁴ for each timer that this loop has room for.
+    ///
+    /// ```
+    /// let mut event_loop = punctual::EventLoop::new()?;
+    /// let mut other_loop = punctual::EventLoop::new()?;
+    /// let bits = event_loop.run_after(std::time::Duration::MAX, |_| ()).to_bits();
+    /// other_loop.run_after(std::time::Duration::MAX, |_| ());
+    ///
+    /// let foreign = other_loop.timer_from_bits(bits);
+    /// assert!(!other_loop.cancel(foreign));
+    /// let id = event_loop.timer_from_bits(bits);
+    /// assert!(event_loop.cancel(id));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    #[inline]
+    pub fn timer_from_bits(&self, bits: u64) -> TimerId {
+        self.timers.id_from_bits(bits)
+    }
+
     /// Whether a timer is waiting for the current callback to return, or is about to be.
     ///
     /// [`run_in_steps`](Self::run_in_steps) asks this between its steps. Ask it yourself in work that

@@ -153,6 +153,11 @@ impl Timers {
         removed
     }
 
+    #[inline]
+    pub(in crate::event_loop) fn id_from_bits(&self, bits: u64) -> TimerId {
+        TimerId::from_bits(bits, self.first_queue_id)
+    }
+
     pub(super) fn deadline(&mut self, id: TimerId) -> Option<Time> {
         self.queue_of(id)?.deadline(id.key)
     }

@@ -10,6 +10,19 @@ pub(crate) struct Key {
     pub(super) generation: u32,
 }
 
+impl Key {
+    /// The index is in the high half. No queue has room for 2³⁰ timers, so the top two bits are zero.
+    #[inline]
+    pub(crate) fn to_bits(self) -> u64 {
+        u64::from(self.index) << 32 | u64::from(self.generation)
+    }
+
+    #[inline]
+    pub(crate) fn from_bits(bits: u64) -> Key {
+        Key { index: (bits >> 32) as u32, generation: bits as u32 }
+    }
+}
+
 /// What the heaps and the wheel hold: a reminder to look at an entry no later than its firing time.
 /// It is stale once the entry has another version, or is no longer [`Location::Queued`].
 ///
