@@ -116,7 +116,7 @@ pub struct TcpServer {
     registry: Arc<ServerRegistry>,
     /// The handle never calls the user's closures in this, so a panic cannot show it them half changed.
     #[cfg(unix)]
-    listener: std::panic::AssertUnwindSafe<std::sync::Weak<Listener>>,
+    listener: Arc<std::panic::AssertUnwindSafe<std::sync::Weak<Listener>>>,
     address: Address,
     loops: LoopGroup,
     done: Done,
@@ -347,7 +347,7 @@ impl TcpServerBuilder {
         let server = TcpServer {
             registry: Arc::clone(&listener.listening.registry),
             #[cfg(unix)]
-            listener: std::panic::AssertUnwindSafe(Arc::downgrade(&listener)),
+            listener: Arc::new(std::panic::AssertUnwindSafe(Arc::downgrade(&listener))),
             address,
             loops,
             done,
