@@ -25,7 +25,7 @@ jobs:
           if [ "$RUNNER_OS" = macOS ]; then ulimit -n 4096; fi
           cargo +stable test --locked --workspace --all-features --no-fail-fast
       - name: Show how punctual this host is
-        run: cargo +stable run --locked --release --features net --example tour
+        run: cargo +stable run --locked --release -p tour
 
   other-linux:
     strategy:

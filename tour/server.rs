@@ -38,11 +38,10 @@ impl Session for Lines {
     }
 }
 
-/// Returns how late each tick was.
+/// Returns how late each tick was, on the server's own loop.
 pub(crate) fn ticks(options: Builder, load: Load) -> io::Result<Vec<Duration>> {
     let pool = Pool::builder().size(1).loop_options(options).build()?;
-    let server = TcpServer::bind("127.0.0.1:0")?.serve(&pool, move || Lines(load))?;
-    let mut client = TcpStream::connect(server.local_addr())?;
+    let client = connect(&pool, load)?;
 
     let (report, reported) = mpsc::channel();
     let mut lateness = Vec::with_capacity(COUNT as usize);
@@ -53,7 +52,31 @@ pub(crate) fn ticks(options: Builder, load: Load) -> io::Result<Vec<Duration>> {
             _ = report.send(std::mem::take(&mut lateness));
         }
     })?;
+    drive(client, load, &reported)
+}
 
+/// Runs `measure` on a thread of its own while the server is under load.
+pub(crate) fn beside(load: Load, measure: fn() -> Vec<Duration>) -> io::Result<Vec<Duration>> {
+    let pool = Pool::new(1)?;
+    let client = connect(&pool, load)?;
+
+    let (report, reported) = mpsc::channel();
+    thread::spawn(move || report.send(measure()));
+    drive(client, load, &reported)
+}
+
+/// Starts the server, and returns its client.
+fn connect(pool: &Pool, load: Load) -> io::Result<TcpStream> {
+    let server = TcpServer::bind("127.0.0.1:0")?.serve(pool, move || Lines(load))?;
+    TcpStream::connect(server.local_addr())
+}
+
+/// Keeps up the load until there is a report.
+fn drive(
+    mut client: TcpStream,
+    load: Load,
+    reported: &mpsc::Receiver<Vec<Duration>>,
+) -> io::Result<Vec<Duration>> {
     let flood = LINE.repeat(2_048);
     loop {
         match load {

@@ -17,15 +17,12 @@ const COUNT: u32 = 1_000;
 
 fn main() -> io::Result<()> {
     println!("How late is a tick every {PERIOD:?}? Each line takes a second.\n");
-    println!("{:36}{:>10}{:>10}{:>10}", "", "median", "p90", "p99");
+    println!("{:40}{:>10}{:>10}{:>10}", "", "median", "p90", "p99");
 
     println!("Idle");
-    print_line("an ordinary sleep", sleeps());
     print_timers(Load::None)?;
 
     println!("Partly busy: woken by requests");
-    let only_sleeps = EventLoop::builder().spin_budget(0.0);
-    print_line("a timer that only sleeps", server::ticks(only_sleeps, Load::Requests)?);
     print_timers(Load::Requests)?;
 
     println!("Flooded with lines");
@@ -44,6 +41,7 @@ fn main() -> io::Result<()> {
 
 fn print_timers(load: Load) -> io::Result<()> {
     let exact = EventLoop::builder().precision(Precision::Exact);
+    print_line("an ordinary sleep, on its own thread", server::beside(load, sleeps)?);
     print_line("a timer with default settings", server::ticks(EventLoop::builder(), load)?);
     print_line("an Exact timer", server::ticks(exact, load)?);
     Ok(())
@@ -51,7 +49,7 @@ fn print_timers(load: Load) -> io::Result<()> {
 
 fn print_line(name: &str, mut lateness: Vec<Duration>) {
     lateness.sort();
-    print!("  {name:34}");
+    print!("  {name:38}");
     for percent in [50, 90, 99] {
         let late = lateness[lateness.len() * percent / 100];
         print!("{:7.1} µs", late.as_secs_f64() * 1e6);
