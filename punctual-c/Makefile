@@ -6,7 +6,9 @@ OBJCOPY ?= objcopy
 # Cargo's, such as dev.
 PROFILE ?= release
 
-prefix := $(if $(filter /%,$(firstword $(PREFIX))),$(PREFIX),$(CURDIR)/$(PREFIX))
+# Not every shell expands the ~ in PREFIX=~/x. A relative path starts where make was called, before its -C.
+expanded := $(if $(filter ~/%,$(firstword $(PREFIX))),$(HOME)$(subst @~,,@$(PREFIX)),$(PREFIX))
+prefix := $(if $(filter /%,$(firstword $(expanded))),$(expanded),$(or $(PWD),$(CURDIR))/$(expanded))
 root := $(DESTDIR)$(prefix)
 built := $(or $(CARGO_TARGET_DIR),../target)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)

@@ -356,7 +356,7 @@ typedef struct pn_close {
     pn_conn conn;
     // 0 for an orderly end, in which all that was sent has been handed to the system. If not, a negative errno:
     // the system's, or `ETIMEDOUT`, `ENOBUFS` for a limit, `EPROTO` for TLS, `ECONNABORTED`, or `ESHUTDOWN` if its
-    // server or loop shut down.
+    // server or loop shut down, whether or not all had been sent.
     int code;
     // The reason, in words.
     const char *message;
@@ -493,8 +493,8 @@ void pn_set_log(pn_log_callback f,
 
 // Makes the running callback count as failed when it returns, as one in Rust does that panics.
 //
-// That is reported with `message`, and counted in the loop's `failures`. It ends a periodic timer, a watch or a
-// connection, and the loop goes on.
+// That is reported with `message`, and counted in the loop's `failures`. It ends the periodic timer, watch or
+// connection whose callback this is. A UDP socket, a pacer and the loop go on.
 void pn_fail(struct pn_loop *loop,
              const char *message);
 
@@ -604,7 +604,8 @@ bool pn_reschedule(struct pn_loop *loop,
                    pn_timer timer,
                    uint64_t when);
 
-// Calls `f` whenever `fd` is ready for `events`. Make `fd` non-blocking first.
+// Calls `f` whenever `fd` is ready for `events`. Make `fd` non-blocking first. For a regular file, Linux gives
+// `EPERM`.
 //
 // The watch has a duplicate of `fd`, so you may close yours before or after `pn_watch_close`. The socket or pipe
 // stays open until you have done both.

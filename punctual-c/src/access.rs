@@ -410,8 +410,8 @@ impl Drop for Keeper {
 
 /// Makes the running callback count as failed when it returns, as one in Rust does that panics.
 ///
-/// That is reported with `message`, and counted in the loop's `failures`. It ends a periodic timer, a watch or a
-/// connection, and the loop goes on.
+/// That is reported with `message`, and counted in the loop's `failures`. It ends the periodic timer, watch or
+/// connection whose callback this is. A UDP socket, a pacer and the loop go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn pn_fail(r#loop: *mut pn_loop, message: *const c_char) {
     // SAFETY: the header's rule for pointers.

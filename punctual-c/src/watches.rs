@@ -36,7 +36,8 @@ pub const PN_FAILED: u32 = 32;
 pub type pn_watch_callback =
     Option<unsafe extern "C" fn(user: *mut c_void, watch: pn_watch, fd: c_int, events: u32)>;
 
-/// Calls `f` whenever `fd` is ready for `events`. Make `fd` non-blocking first.
+/// Calls `f` whenever `fd` is ready for `events`. Make `fd` non-blocking first. For a regular file, Linux gives
+/// `EPERM`.
 ///
 /// The watch has a duplicate of `fd`, so you may close yours before or after `pn_watch_close`. The socket or pipe
 /// stays open until you have done both.

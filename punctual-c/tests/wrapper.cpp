@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <optional>
 #include <punctual.hpp>
@@ -78,11 +79,12 @@ static void times_of_any_clock_and_any_size_are_taken() {
         loop.run_at(Clock::now() - 1ms, [&] { fired += 'a'; }),
         loop.run_at(std::chrono::system_clock::now() + 1ms, [&] { fired += 'b'; }),
         loop.run_at(std::chrono::steady_clock::time_point::max(), [&] { fired += '!'; }),
+        loop.run_at(std::chrono::steady_clock::time_point::min(), [&] { fired += '0'; }),
         loop.run_after(std::chrono::seconds::max(), [&] { fired += '!'; }),
     };
-    RUN_UNTIL(loop.get(), fired.size() >= 3);
+    RUN_UNTIL(loop.get(), fired.size() >= 4);
     std::sort(fired.begin(), fired.end());
-    CHECK(fired == "abc");
+    CHECK(fired == "0abc");
 }
 
 static void an_exception_is_reported_and_the_loop_goes_on() {
@@ -187,6 +189,105 @@ static void a_late_timer_is_reported_to_a_lambda() {
     CHECK(message.find("late") != message.npos);
 }
 
+// Writes its life's story, in a string that may not outlive its server or client.
+struct Diarist : punctual::Session {
+    std::string &log;
+    std::function<void()> when_open;
+
+    explicit Diarist(std::string &into, std::function<void()> f = {}) : log(into), when_open(std::move(f)) {}
+    ~Diarist() override { log += " destroyed"; }
+    size_t on_data(const Connection &, std::string_view data) override { return data.size(); }
+    void on_close(const pn_close &why) override { log += why.code == -ESHUTDOWN ? " shut" : " closed"; }
+
+    void on_open(const Connection &) override {
+        log += "open";
+        if (when_open) when_open();
+    }
+};
+
+static void destroying_a_server_or_a_client_ends_its_sessions_first() {
+    Loop loop;
+    std::string served, connected;
+    {
+        const punctual::TcpServer server(loop, "127.0.0.1:0", [&] { return std::make_unique<Diarist>(served); });
+        const punctual::TcpClient client(loop, server.address().to_string(),
+                                         [&] { return std::make_unique<Diarist>(connected); });
+        RUN_UNTIL(loop.get(), served == "open" && connected == "open");
+    }
+    CHECK(served == "open shut destroyed" && connected == served);
+    RUN_UNTIL(loop.get(), loop.stats().watches == 0);
+    CHECK(served == "open shut destroyed" && connected == served);
+}
+
+static void a_session_that_destroys_its_own_client_gets_no_more_calls() {
+    Loop loop;
+    std::string served, connected;
+    const punctual::TcpServer server(loop, "127.0.0.1:0", [&] { return std::make_unique<Diarist>(served); });
+    punctual::TcpClient client;
+    const auto make = [&] { return std::make_unique<Diarist>(connected, [&] { client = {}; }); };
+    client = punctual::TcpClient(loop, server.address().to_string(), make);
+    RUN_UNTIL(loop.get(), connected.size() > 4);
+    CHECK(connected == "open destroyed");
+}
+
+static void an_owner_on_another_thread_waits_for_its_running_callback() {
+    const punctual::Pool pool(1);
+    const punctual::Handle loop = pool[0];
+    std::promise<Timer> armed;
+    std::atomic<int> begun = 0, finished = 0;
+    loop.post([&] {
+        armed.set_value(loop.run_every(1us, [&] {
+            begun++;
+            std::this_thread::sleep_for(20ms);
+            finished++;
+        }));
+    });
+    {
+        const Timer timer = armed.get_future().get();
+        while (begun == 0) std::this_thread::yield();
+    }
+    const int calls = finished;
+    std::promise<void> passed;
+    loop.post([&] { passed.set_value(); });
+    passed.get_future().wait();
+    CHECK(calls > 0 && begun == calls);
+}
+
+static void a_loop_or_a_pool_that_its_own_callback_destroys_still_ends() {
+    const auto token = std::make_shared<int>();
+    auto loop = std::make_unique<Loop>();
+    loop->run_after(1h, [token] {}).detach();
+    loop->post([&] { loop.reset(); });
+    loop->run();
+    CHECK(token.use_count() == 1);
+
+    auto pool = std::make_unique<punctual::Pool>(1);
+    const punctual::Handle handle = (*pool)[0];
+    handle.post([last = std::move(pool)]() mutable { last.reset(); });
+    Loop clock;
+    RUN_UNTIL(clock.get(), !handle.post([] {}));
+}
+
+static void what_is_empty_or_has_been_moved_from_reaches_nothing() {
+    std::string log;
+    punctual::Pool pool(1);
+    punctual::TcpServer server(pool, "127.0.0.1:0", [&] { return std::make_unique<Diarist>(log); });
+    const Connection elsewhere(pool[0].get(), 1);
+    CHECK(error_from([&] { elsewhere.is_backed_up(); }) == EPERM);
+    { const auto taken = std::make_pair(std::move(pool), std::move(server)); }
+    CHECK(pool.size() == 0 && error_from([&] { server.stats(); }) == EINVAL);
+    CHECK(!Connection().send("!") && !Connection().close() && Connection().queued_bytes() == 0);
+}
+
+static void a_server_whose_loop_has_ended_can_be_waited_for() {
+    std::string log;
+    std::optional<Loop> loop(std::in_place);
+    const punctual::TcpServer server(*loop, "127.0.0.1:0", [&] { return std::make_unique<Diarist>(log); });
+    CHECK(error_from([&] { server.wait(); }) == EDEADLK);
+    loop.reset();
+    CHECK(error_from([&] { server.wait(); }) == 0);
+}
+
 int main() {
     RUN(an_owner_ends_its_timer_unless_it_is_detached);
     RUN(owners_and_handles_can_outlive_their_loop);
@@ -196,4 +297,10 @@ int main() {
     RUN(a_call_from_the_wrong_thread_throws_and_an_owner_there_posts_its_end);
     RUN(a_session_is_a_class_whose_exception_closes_its_connection);
     RUN(a_late_timer_is_reported_to_a_lambda);
+    RUN(destroying_a_server_or_a_client_ends_its_sessions_first);
+    RUN(a_session_that_destroys_its_own_client_gets_no_more_calls);
+    RUN(an_owner_on_another_thread_waits_for_its_running_callback);
+    RUN(a_loop_or_a_pool_that_its_own_callback_destroys_still_ends);
+    RUN(what_is_empty_or_has_been_moved_from_reaches_nothing);
+    RUN(a_server_whose_loop_has_ended_can_be_waited_for);
 }

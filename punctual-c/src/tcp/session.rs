@@ -21,7 +21,7 @@ pub struct pn_close {
     pub conn: pn_conn,
     /// 0 for an orderly end, in which all that was sent has been handed to the system. If not, a negative errno:
     /// the system's, or `ETIMEDOUT`, `ENOBUFS` for a limit, `EPROTO` for TLS, `ECONNABORTED`, or `ESHUTDOWN` if its
-    /// server or loop shut down.
+    /// server or loop shut down, whether or not all had been sent.
     pub code: c_int,
     /// The reason, in words.
     pub message: *const c_char,

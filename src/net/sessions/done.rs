@@ -50,6 +50,10 @@ impl Done {
         if !self.process.is_current() {
             return Err(CallError::Closed);
         }
+        // The thread may own a loop that it has dropped by now.
+        if Handle::current().is_none() && lock(&self.shared.state).is_done {
+            return Ok(());
+        }
         if loops.handles().iter().any(Handle::would_deadlock) {
             return Err(CallError::WouldDeadlock);
         }
