@@ -20,6 +20,8 @@
 //!
 //! Freeing memory can pause the loop too, when the allocator returns much of it to the system at once.
 //! `spare_chunks` and `highest_blocks` prevent that.
+//! Each table keeps its chunk at the highest address, so that glibc does not shrink the heap in one long call
+//! after a burst. `sys::memory` also has glibc merge freed blocks a few hundred at a time.
 
 mod chunked_array;
 mod deque;

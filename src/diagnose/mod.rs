@@ -19,6 +19,19 @@
 //!
 //! For figures to put on a dashboard, see [`Handle::stats`](crate::Handle::stats) and
 //! [`Handle::lateness`](crate::Handle::lateness).
+//!
+//! # How the causes are found
+//!
+//! The loop records when each callback and each sleep begins and ends. On Linux, about every millisecond and
+//! just before it fires a late timer, it also asks the kernel for its thread's CPU time, time in the run queue,
+//! context switches and page faults.
+//!
+//! - To tell a stopped process from a blocking call, the library keeps one extra thread asleep. That thread
+//!   uses CPU time only when the process is stopped or continued.
+//! - The kernel counts page faults but does not time them. Their time is estimated as the count multiplied by
+//!   the cost of the cheapest fault that was measured on this machine.
+//! - The kernel counts interrupts, and any hypervisor pause that it is not told of, as the thread's own CPU
+//!   time. So a report may blame these on the callback that they interrupted.
 
 // How it fits together: `install` gives each loop a recorder and an observer, `late_timers`. That keeps a
 // `sampler` of the thread's usage, and has `explain` turn the spans and the samples into causes. The loops of

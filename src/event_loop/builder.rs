@@ -159,6 +159,8 @@ impl Builder {
 
     /// Gives the loop a clock that stands still while there is work, and jumps to the next
     /// deadline when there is none. Read it with [`Context::now`].
+    ///
+    /// It does not wait for other threads or the network before it jumps. A cancelled timer does not move it.
     pub fn virtual_time(self) -> Builder {
         Builder { clock: ClockKind::Virtual, ..self }
     }
@@ -174,12 +176,16 @@ impl Builder {
     ///
     /// With zero, only what the system takes at once is sent. Output that is left is dropped with a
     /// `tracing` warning, and its connection is reset.
+    ///
+    /// The loop does not wait for a paced or timed packet that is due after the limit.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Builder {
         Builder { drain_timeout, ..self }
     }
 
     /// Names each callback that runs longer than `threshold` in a `tracing` warning. This costs
     /// two reads of the clock per callback, and is off by default.
+    ///
+    /// Each step of [`run_in_steps`](Context::run_in_steps) counts as a callback.
     pub fn report_slow_callbacks(self, threshold: Duration) -> Builder {
         Builder { slow_callback: Some(threshold), ..self }
     }

@@ -85,17 +85,39 @@ mod sync {
 ///
 /// Arm its first timers and watches, and then call [`run`](Self::run), which returns only when the
 /// loop is told to [`stop`](Context::stop), even if it has nothing left to do. The loop sleeps while
-/// it has no work. It looks for due timers after every callback, so when it is busy a timer waits
-/// for one callback, not for a batch. A callback's panic is caught and logged, unless its
+/// it has no work. It looks for due timers after every callback, so when it is busy a timer usually
+/// waits for one callback, not for a batch. A callback's panic is caught and logged, unless its
 /// [`PanicPolicy`] says otherwise.
 ///
 /// Dropping it closes its queue, runs the tasks already accepted, runs the
 /// [`on_shutdown`](Context::on_shutdown) hooks, then drops its watches and timers. If its sockets or
 /// pacers have accepted output that has yet to leave, the drop waits for that, within the
-/// [`drain_timeout`](Builder::drain_timeout).
+/// [`drain_timeout`](Builder::drain_timeout). Deferred work runs after each batch of those tasks and after
+/// each hook. If it keeps deferring more, it gets 64 rounds.
 ///
-/// A loop belongs to the process that made it. In a child of `fork`, running an inherited loop fails
-/// with `Unsupported`, and dropping it runs nothing and leaves the parent's loop as it was.
+/// # Forking
+///
+/// A loop belongs to the process that made it. This is what a child of `fork` sees:
+///
+/// | in the child | what happens |
+/// | --- | --- |
+/// | dropping an inherited loop, pool or server | The parent keeps its watches, timers, wake-ups, connections and socket file. No task or shutdown hook runs, and no thread is waited for. |
+/// | `run`, `run_once`, `turn`, `watch` or `modify` on an inherited loop | It fails with `Unsupported`, and a message that names the fork. |
+/// | posting through an inherited [`Handle`], or `wait` on an inherited server | It fails with `Closed`. |
+/// | a fork inside a callback | The rest of that turn is skipped, and `run` fails with `Unsupported`. |
+/// | a new loop or pool | It works, with its own threads for look-ups and blocking jobs. |
+/// | a signal that the parent watches | The parent is not told. The signal acts on the child as it did before the watch, unless the child watches it too. |
+///
+/// A child that lives on has a copy of each of its parent's sockets:
+///
+/// | the parent closes | while a child has a copy |
+/// | --- | --- |
+/// | a connection, or a `task` stream | The peer sees the end. |
+/// | a connection, with a reset | The peer sees the reset on Linux, and elsewhere once the child's copy closes. |
+/// | a `TcpServer` that was bound and served before any fork | On Linux, new connections are refused. |
+/// | any other listener, or a `task` stream that may have a duplicate | Only the parent's copy closes, so the child can go on using its own. |
+///
+/// The library learns of a fork through `pthread_atfork`, which a raw `clone` system call bypasses.
 ///
 /// # Examples
 ///

@@ -3,6 +3,9 @@
 //! The loop decides to sleep under the lock that posters push under. So a poster either pushes in
 //! time to be seen, or sees that the loop is asleep. Only the first poster to see that wakes it.
 //!
+//! The queue is a list behind a mutex. The loop takes a batch of posts at once, and runs and drops them
+//! outside the lock.
+//!
 //! `tests/loom.rs` compiles this file against loom, so it takes nothing from the crate but `sync`.
 
 use std::collections::VecDeque;

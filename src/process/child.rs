@@ -60,7 +60,8 @@ pub fn spawn(
 /// child runs on, its stdin stays open, and its callback is still called.
 ///
 /// Dropping the loop does not kill the child. The loop waits for queued input to be written, as it does for
-/// a socket's output, and then closes the pipes. The child is reaped whenever it exits.
+/// a socket's output, and then closes the pipes. It discards the child's output meanwhile. The child is reaped
+/// whenever it exits.
 ///
 /// # Examples
 ///
@@ -136,6 +137,7 @@ impl Child {
     ///
     /// Once the child has exited this does nothing, so it never reaches a process that has reused the id.
     /// It works after the loop has been dropped.
+    /// It goes to the child alone, not to its process group.
     ///
     /// # Errors
     ///

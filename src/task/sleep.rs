@@ -106,6 +106,9 @@ impl Sleep {
 
     /// Moves the deadline, even if it has passed. A task that is waiting for it then wakes at the new
     /// deadline, whichever callback or thread calls this.
+    ///
+    /// To reset a sleep from elsewhere, share it in a `RefCell` or a `Mutex`, and have the task borrow it only
+    /// during each poll, with `poll_fn`. The same goes for an [`Interval`](super::Interval).
     pub fn reset(&mut self, when: Instant) {
         self.set_deadline(Deadline::At(when));
     }

@@ -42,6 +42,10 @@ impl Context {
     /// within about a second. [`cancel`](Self::cancel) takes the id, and [`reschedule`](Self::reschedule) makes
     /// it an ordinary timer.
     ///
+    /// On Linux the loop holds one more descriptor while it has such timers. Other timers follow `Instant`,
+    /// which by the systems' documentation counts a suspend on Windows, does not on Linux or macOS, and may do
+    /// either on the BSDs. Where it counts, those timers are overdue after a suspend.
+    ///
     /// ```
     /// use std::time::{Duration, SystemTime};
     ///

@@ -12,6 +12,10 @@ impl Context {
     /// Work deferred by deferred work, or from outside the loop, runs at the start of the next
     /// turn. The loop does not sleep meanwhile. If a batch defers more than a millisecond of work, other
     /// callbacks may run before the rest of it, which keeps its order.
+    ///
+    /// Deferred work cannot pile up behind its source. Tasks, timeouts, steps and `Within` timers take on
+    /// nothing new while work that they deferred is left. Other timers go on firing until 32 passes have work
+    /// left, and then all of them wait for it.
     #[inline]
     pub fn defer(&mut self, f: impl FnOnce(&mut Context) + 'static) {
         // The lists close only after the last callback has run.

@@ -15,6 +15,8 @@ impl Handle {
     ///
     /// `WouldDeadlock` on a thread that is running any loop, or that owns this one. Otherwise
     /// `Closed` or `Panicked`.
+    ///
+    /// The thread of a simulation owns all its loops, so there use [`call_then`](Self::call_then).
     pub fn call<R: Send + 'static>(
         &self,
         f: impl FnOnce(&mut Context) -> R + Send + 'static,

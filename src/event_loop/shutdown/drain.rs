@@ -2,6 +2,8 @@
 //!
 //! A drain is made of ordinary turns, so paced and timed packets keep their times. The user's timers
 //! and watches are silenced first, or they could go on making output.
+//! Each part that holds output then sets again those that it needs,
+//! so the library has no second way of writing.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -37,6 +37,9 @@ pub enum Priority {
     /// It needs `CAP_SYS_NICE`, or an `RLIMIT_RTPRIO` of 1 or more. The loop's spinning leaves
     /// other threads a fifth of the core, but its work does not: if that never pauses, the kernel
     /// stops the thread for 50 ms of each second.
+    ///
+    /// After 1 ms awake, the loop sleeps when it runs out of work, instead of spinning or busy polling, until
+    /// it has slept for 250 µs. Under systemd, `LimitRTPRIO=1` grants the limit.
     RealTime,
 }
 

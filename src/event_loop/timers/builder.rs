@@ -162,6 +162,8 @@ impl<'a> TimerBuilder<'a> {
     /// [`reschedule`](Context::reschedule) the timeout before it fires.
     ///
     /// The loop never spins for a timeout, and timers come before it. `Within` lets many share a wake-up.
+    /// Each unfinished job of [`run_in_steps`](Context::run_in_steps) gets 1,024 steps first. Under a flood, a
+    /// timeout is late by the time that one receive buffer takes to read.
     ///
     /// ```
     /// use std::time::Duration;

@@ -1,4 +1,7 @@
 //! A timer's callback: one-shot, periodic, or either of those with a warm-up hook.
+//!
+//! A one-shot closure is stored in its timer's entry if it has up to 8 bytes, or 16 that include a pointer.
+//! A larger one is boxed.
 
 use std::any::type_name;
 use std::time::{Duration, Instant};

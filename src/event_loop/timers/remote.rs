@@ -20,6 +20,8 @@ use crate::util::lock;
 ///
 /// Clones refer to the same timer, and dropping them does not cancel it.
 ///
+/// The loop takes up a new timer or a change when its current callback returns, ahead of waiting tasks.
+///
 /// # Examples
 ///
 /// ```

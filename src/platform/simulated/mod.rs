@@ -1,7 +1,8 @@
 //! What a simulation must supply in place of the system. `sim` implements these traits.
 //!
-//! A program must run in a simulation unchanged, and calls such as `TcpServer::bind` take no `Context`.
-//! So a thread-local says whose code is running: see [`SimulatedHost::current`].
+//! A program makes the same calls in a simulation, and those such as `TcpServer::bind` take no `Context`.
+//! So a thread-local says whose code is running: see [`SimulatedHost::current`]. A socket or loop that is
+//! made meanwhile belongs to that host, and stays simulated wherever it is used.
 
 #[cfg(feature = "sim")]
 mod current_host;

@@ -65,6 +65,11 @@ pub struct TcpListener {
 /// It can be sent to another loop at any time, and then depends on that loop alone. For a reader
 /// and a writer in separate tasks, use [`into_split`](Self::into_split).
 ///
+/// A read or write moves at most 64 KiB, so that timers can fire between them.
+///
+/// A future on tokio can use it, but a loop still watches it, and that loop must keep running. To hand it over
+/// permanently, pass `get_ref().try_clone()` to tokio's `from_std`.
+///
 /// Dropping it ends the connection, and discards unread input. If the peer has yet to acknowledge what
 /// was written, the loop keeps the socket until it has, for up to 30 s. If its loop has ended, the drop
 /// itself waits, for up to 5 s.

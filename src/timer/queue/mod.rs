@@ -31,6 +31,9 @@
 //! Cascading the wheel's buckets and sweeping out stale references is *upkeep*, which the loop asks
 //! for a small piece at a time.
 //!
+//! A loop has three of these queues: for timeouts, for `Within` timers, and for the rest. While a queue has
+//! at most 512 timers, all are in its heaps. Past that, the heaps hold those due within about 2 ms.
+//!
 //! A timer whose deadline is `Time::NEVER` is *unset*. It has an entry and no reference, and does not
 //! count towards any of the limits here.
 //!

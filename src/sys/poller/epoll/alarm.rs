@@ -1,4 +1,8 @@
 //! A timerfd that ends the loop's waits. Unlike a timeout given to `epoll_wait`, it has no slack added.
+//!
+//! The kernel adds at least 50 µs to such a timeout. The loop sets the alarm only before it sleeps, and leaves
+//! it alone if the last setting [will do](Alarm::will_do_for). A second alarm holds the wake-up after the next
+//! while deadlines are dense, for the reason that `timer/wake_policy/sharing.rs` gives.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
