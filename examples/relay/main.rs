@@ -5,6 +5,8 @@
 //! ffmpeg -re -f lavfi -i testsrc2 -g 50 -f mpegts udp://127.0.0.1:5000
 //! ffplay http://127.0.0.1:8080/live.ts
 //! ```
+//!
+//! `README.md`, beside this file, says which streams it takes and where a viewer starts.
 
 mod chunk;
 mod forward;

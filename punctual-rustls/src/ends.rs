@@ -24,6 +24,13 @@ use crate::look_ups::LookUps;
 /// the certificate](Self::set_config) while serving. Dropping it does not affect the connections
 /// that it has accepted.
 ///
+/// If the configuration allows early data (0-RTT), the session receives it only after the handshake, so it
+/// cannot be a replay.
+///
+/// Under TLS 1.3, session tickets go with the server's first data or its `close_notify`. Sent earlier, they
+/// would lie unread at a client that only writes, whose kernel would then drop the rest of its upload when
+/// it closed. So a client can resume only after it has read something.
+///
 /// # Examples
 ///
 /// ```
@@ -181,6 +188,17 @@ impl TlsServer {
     ///
     /// The library caches nothing. A client can resume only if its second configuration has the
     /// first one's `session_storage` or `ticketer`, so keep each name's configuration, or share those.
+    ///
+    /// A session resumes only under the name that it began with. Do not share either between two
+    /// configurations for one name that check clients differently. The memory budget counts the hello, but
+    /// not what `look_up` returns.
+    ///
+    /// A client that connects to an IP address gives no name. If a hello is not valid, or its records take
+    /// 64 KiB or more, `look_up` is not called: the client gets an alert, and the handshake fails with
+    /// `InvalidData`.
+    ///
+    /// Once all the threads are taken, quick look-ups wait behind slow ones. A move waits for the look-up,
+    /// and so does the `on_close` of a client that has left. A shutdown waits until its grace period ends.
     ///
     /// # Examples
     ///

@@ -16,6 +16,8 @@ use crate::sections::{Sections, invalid};
 /// encrypted. Both may be in one file. Text between the sections is ignored, and so are EC and DH
 /// parameters. This blocks while it reads the files.
 ///
+/// Files may have been joined with `cat`, and may have byte order marks.
+///
 /// # Errors
 ///
 /// Each names the file at fault: the system's error, or `InvalidData` if a section is damaged or
@@ -68,6 +70,8 @@ pub fn with_pem_files(
 
 /// Reads the certificates to trust from a PEM file, for a client's configuration or for a server's
 /// verifier of clients. Text between the sections is ignored. This blocks while it reads the file.
+///
+/// The file may have been saved in any of the ways that [`with_pem_files`] accepts.
 ///
 /// # Errors
 ///

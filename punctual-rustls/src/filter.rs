@@ -34,6 +34,19 @@ use crate::{hello, record};
 /// When TLS fails, the session's `on_close` gets an `io::Error` that says why. If the cause is a
 /// [`rustls::Error`], `downcast` gives it. A stream that ends without `close_notify` is
 /// [`Truncated`](punctual::net::CloseReason::Truncated), and never reaches `on_eof`.
+///
+/// That close comes after the session's work is done and its queued output is sent. A peer may send
+/// `close_notify` and leave without waiting for ours. The reason is then `PeerClosed`, or `Closed` if the
+/// session closed first, unless output that a send had accepted can no longer be written. This side sends
+/// no `close_notify` if it ends by `abort`, a timeout, a limit or the drop of its loop, without having
+/// closed first.
+///
+/// The send queue holds plaintext, which the loop encrypts 16 KiB at a time as the socket accepts it. An
+/// idle connection owns no buffer, apart from session tickets that have yet to be sent. Keying material
+/// cannot be exported.
+///
+/// If a damaged record arrives after this side has sent `close_notify`, rustls 0.23.49 fails one of its own
+/// debug assertions, and panics. A build without debug assertions closes with `Error`.
 pub struct Tls {
     stage: Stage,
     server_name: Option<Box<str>>,

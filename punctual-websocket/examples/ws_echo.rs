@@ -1,4 +1,7 @@
 //! Echoes WebSocket messages of up to 16 MiB, without TLS.
+//!
+//! It passes the 301 cases of the Autobahn test suite that are not about compression. `bash .ci/autobahn`
+//! runs them.
 
 use std::io;
 use std::process::ExitCode;

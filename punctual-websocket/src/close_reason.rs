@@ -16,7 +16,7 @@ use crate::close_code::CloseCode;
 pub enum WsCloseReason {
     /// This side closed it with this code, and the peer answered.
     Closed(CloseCode),
-    /// The peer closed it.
+    /// The peer closed it, and was answered with its own code.
     #[non_exhaustive]
     PeerClosed {
         /// The peer's code, if it gave one.

@@ -14,6 +14,16 @@ use crate::socket::{WebSocket, WsAdapter, WsSession};
 ///
 /// Everything about the connection, such as TLS, the send limit and the memory budget, is set on the
 /// [TCP builder](punctual::net::TcpServerBuilder). Do not give that a framing.
+///
+/// There is no compression: a client that offers it goes on without. A request that is not a valid upgrade
+/// never reaches `on_request`. The session gets only `on_close`, with the cause.
+///
+/// | the request | status |
+/// | --- | --- |
+/// | is not an HTTP/1.1 `GET`, or lacks a valid `Host`, `Upgrade`, `Connection`, key or version | 400 |
+/// | has a version other than 13 | 426, with `Sec-WebSocket-Version: 13` |
+/// | has over 16 KiB or 100 headers | 431 |
+/// | is not whole within the upgrade timeout | 408 |
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WsServer {
     limits: Limits,
@@ -23,6 +33,9 @@ pub struct WsServer {
 ///
 /// The [TCP builder](punctual::net::TcpClientBuilder) says where to connect, whether to use TLS, and whether
 /// to reconnect. Do not give it a framing.
+///
+/// Output is masked 16 KiB at a time, as the socket accepts it. The keys come from a secure generator. They
+/// change no size or time, so a simulation's seed still gives the same run.
 #[derive(Clone, Debug)]
 pub struct WsClient {
     limits: Limits,
@@ -50,6 +63,11 @@ macro_rules! limit_setters {
 
         /// A peer that has been silent for this long gets a ping, and is dropped if it stays silent for as
         /// long again. The default is 30 s, and `Duration::MAX` turns pings off.
+        ///
+        /// The clock stops while reading is paused. A peer is not dropped while output is queued for it,
+        /// since the send timeout covers that. One that is dropped gets a reset.
+        ///
+        /// The timer for pings keeps a simulation's `run_until_idle` from ending, unless they are off.
         #[must_use]
         pub fn ping_interval(mut self, interval: Duration) -> Self {
             self.limits.ping_interval = interval;

@@ -15,6 +15,13 @@ pub(crate) const HEADROOM: usize = 10;
 /// It is encoded when it is made or received, and its clones share their memory. So one message can go to
 /// any number of peers, from any thread, with no copy for each. Publish it on a
 /// [broadcast channel](punctual::broadcast) to [feed](crate::WebSocket::feed) many connections.
+///
+/// An arriving message is unmasked, checked and stored 32 KiB at a time, and timers fire in between. Its
+/// buffer grows in steps too, counts against the server's memory budget, and becomes the `Message`. So an
+/// idle connection keeps no buffer.
+///
+/// These take one step, whatever the size: [`text`](Self::text) and [`binary`](Self::binary), which copy;
+/// [`as_text`](Self::as_text), which checks the text again; and dropping the last clone yourself.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Message {
     /// One final, unmasked frame.

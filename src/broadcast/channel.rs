@@ -115,6 +115,8 @@ struct State<T> {
 
 impl<T: Payload + Send + Sync + 'static> Publisher<T> {
     /// Makes a stream with a backlog of 4 MiB and a cache of 32 MiB.
+    ///
+    /// That backlog holds about 30 s of a 1 Mbit/s stream.
     pub fn new() -> Publisher<T> {
         Publisher::with_limits(4 << 20, 32 << 20)
     }
@@ -128,6 +130,8 @@ impl<T: Payload + Send + Sync + 'static> Publisher<T> {
     /// key item keeps everything until `cache` is full, and from then on only its backlog.
     ///
     /// A stalled subscriber or loop does not make the stream keep more.
+    ///
+    /// To avoid a pause, obsolete items are freed gradually: 32 KiB or more with each later send.
     pub fn with_limits(backlog: usize, cache: usize) -> Publisher<T> {
         let state = State {
             cache: Cache::new(backlog, cache),

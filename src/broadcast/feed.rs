@@ -35,6 +35,10 @@ const HANDOVER_CHECK: Duration = Duration::from_millis(50);
 /// The feed belongs to its connection. It pauses while that [is backed up](Connection::is_backed_up),
 /// follows it to another loop, and ends with it. So **dropping this does not stop the feed**, and most
 /// sessions need not keep it. Its methods do nothing once the feed has ended, or for another connection.
+///
+/// When a feed ends, items that still wait in the channel are not sent. A connection can have several
+/// feeds. None of them keeps it open, so if peers half-close, give the session an `on_eof` that does not
+/// close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Feed(u64);
 
@@ -149,6 +153,8 @@ impl<T: Send + Sync + 'static> Channel<T> {
     /// Like [`feed`](Self::feed), but `f` decides what each delivery sends, and whether the last one closes
     /// the connection. It moves with the connection, which is why it must be `Send`. A panic in it closes
     /// the connection with [`Panicked`](crate::net::CloseReason::Panicked).
+    ///
+    /// With a merge delay, call [`flush`](Connection::flush) in `f` after an item that should not wait.
     pub fn feed_with(
         &self,
         conn: &mut Connection<'_>,
@@ -187,6 +193,9 @@ impl<T: Send + Sync + 'static> Channel<T> {
 impl Feed {
     /// As [`Subscription::lag`]. What has been sent and is still
     /// [queued](Connection::queued_bytes) is not included.
+    ///
+    /// With the defaults, that is up to about 256 KiB, and one item or 64 KiB more. On Linux the kernel
+    /// holds another 128 KiB, one segment of up to 64 KiB, and what is in flight.
     pub fn lag(self, conn: &mut Connection<'_>) -> Lag {
         self.find(conn).map_or_else(Lag::default, |feed| feed.lag())
     }

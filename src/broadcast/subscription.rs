@@ -67,6 +67,9 @@ impl<T: 'static> Channel<T> {
     /// a write. Timers still fire between the calls.
     ///
     /// A panic in `f` ends this subscription only. After its last call, `f` is dropped.
+    ///
+    /// Since waiting items share a write, a loop that falls behind does less work for each, and catches up.
+    /// An item with none behind it leaves at once.
     pub fn subscribe(
         &self,
         cx: &mut Context,

@@ -56,6 +56,9 @@ impl PacerBuilder {
     ///
     /// With [`WhenFull::Refuse`], what waits in lower lanes is not counted against a new packet. So
     /// each lane in use can hold this much.
+    ///
+    /// Otherwise the limit is for all lanes together. A frame that is larger than the limit is always
+    /// refused.
     pub fn queue_limit(self, bytes: usize) -> PacerBuilder {
         PacerBuilder { queue_limit: bytes, ..self }
     }
@@ -79,6 +82,9 @@ impl PacerBuilder {
     /// If the timer is late by more than half the gap between packets, the flow falls below its
     /// rate, unless the [burst](Self::burst) covers that time. With `Within(d)`, allow a burst of
     /// as many bytes as the rate sends in `d`.
+    ///
+    /// With gaps below 200 µs, a default timer does not wake early. For those, use `Exact` and raise the
+    /// loop's [spin budget](crate::Builder::spin_budget).
     pub fn precision(self, precision: Precision) -> PacerBuilder {
         PacerBuilder { precision: Some(precision), ..self }
     }

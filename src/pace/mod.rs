@@ -23,6 +23,9 @@
 //! }
 //! # Ok::<(), std::io::Error>(())
 //! ```
+//!
+//! Pacing is done on the loop because the kernel's (`SO_TXTIME`, `SO_MAX_PACING_RATE`) works for UDP only
+//! under particular queueing disciplines.
 
 // The logic, which takes the time as an argument and runs none of the user's code.
 mod flow;

@@ -1,4 +1,11 @@
 //! A game gateway that speaks WebSocket over TLS. SIGHUP reloads its certificate, and SIGTERM stops it.
+//!
+//! The request's path names a room. The gateway sends each text message, of up to 1 MiB, to everyone in the
+//! room, in the same order for all. It also sends everyone a numbered `tick K` message, `--tick-hz` times a
+//! second.
+//!
+//! It drops a player who has 16 MiB of output queued, accepts no output for 10 s, or leaves a ping
+//! unanswered for 30 s. When it stops, it sends close frames first.
 
 mod player;
 

@@ -9,7 +9,7 @@ use super::session::WsSession;
 
 /// Identifies one WebSocket. It stays the same when the connection moves, and is never reused.
 ///
-/// Get it from [`WebSocket::id`], or from the [`ConnectionId`] that a session factory is given.
+/// Get it from [`WebSocket::id`], or with `into` from the [`ConnectionId`] that a session factory is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WsId(ConnectionId);
 

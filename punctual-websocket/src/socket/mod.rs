@@ -211,6 +211,9 @@ impl<'c> WebSocket<'_, 'c> {
     ///
     /// `on_close` comes when the peer has answered, or at the close timeout. A `reason` of over 123 bytes is
     /// cut between two characters. This does nothing if either side has already begun to close.
+    ///
+    /// Every message that a `send` has accepted, on any thread, goes out before the close frame. The close
+    /// does not wait for the session's other work, or for items that are still in a feed's channel.
     pub fn close(&mut self, code: CloseCode, reason: &str) {
         if self.link.phase == Phase::Open {
             self.link.send_close(self.conn, control::close(code, reason));

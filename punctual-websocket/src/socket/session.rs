@@ -26,6 +26,9 @@ pub trait WsSession: 'static {
     ///
     /// A browser lets any page connect, and sends your site's cookies. If you rely on those, refuse a request
     /// whose `Origin` header is not yours.
+    ///
+    /// This must answer at once. For a slow check, accept, pause reading, and close with
+    /// [`POLICY_VIOLATION`](CloseCode::POLICY_VIOLATION) if the check fails.
     fn on_request(&mut self, conn: &Connection<'_>, request: &Upgrade) -> Answer {
         Answer::accept()
     }
@@ -49,6 +52,8 @@ pub trait WsSession: 'static {
     /// The server is [shutting down](punctual::net::TcpServer::shutdown). By default this closes with
     /// [`GOING_AWAY`](CloseCode::GOING_AWAY). A session that does not close here has until the end of the
     /// grace period.
+    ///
+    /// If the grace period ends before the peer has answered, the close reason is `Connection`.
     fn on_shutdown(&mut self, ws: &mut WebSocket<'_, '_>) {
         ws.close(CloseCode::GOING_AWAY, "");
     }

@@ -5,6 +5,11 @@
 //! sorted across families by the system's rules (RFC 6724, and `gai.conf`), and only it stops at the
 //! first search domain that has the name in either family. But it waits for the slower query. So if it
 //! is slow or fails, each family is looked up alone as well, and the first answers are used.
+//!
+//! The first look-up is slow once it has taken 25 ms. Connecting starts when both families' addresses have
+//! arrived, or IPv6's. If only IPv4's have, it waits 25 ms more, which makes the RFC's 50 ms. Later
+//! addresses join those that are left. When all have failed, a dial waits for any answer that is missing: a
+//! `TcpClient` until its connect timeout, and a future until the resolver gives up.
 
 use std::collections::BTreeSet;
 use std::mem;

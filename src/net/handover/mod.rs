@@ -44,6 +44,41 @@ use crate::{Context, LoopGroup, unpinned};
 ///
 /// This value is only a handle, which can be cloned and sent to any thread. Dropping it changes nothing.
 ///
+/// Both processes work in steps, so their timers stay on time as long as they are not waiting for each
+/// other's cores.
+///
+/// # What goes along
+///
+/// A connection takes:
+///
+/// - its unused input, and its unsent bytes and files, with what its `Sender`s had accepted;
+/// - a pause, a half-close or a close that is under way, and how far each timeout has run;
+/// - the peer's address, and its byte counts;
+/// - a framing, idle timeout, merge delay or rate limit that the session has set.
+///
+/// Its id, timers, `Sender`s, feeds and session memory do not go. One that has sent half of a PROXY header
+/// stays with the old process.
+///
+/// A UDP session takes its keys, its standing route, how long it has been idle, and the datagrams that came
+/// meanwhile. Its id, timers and `PeerSender`s do not go, and datagrams that wait for `send_at` leave from
+/// the old process. Child processes do not go either, and their output and status are lost when the old
+/// process exits.
+///
+/// All other options are the new server's, and the sessions count in its stats and limits. `admit` is not
+/// asked again. A server that the new process does not name closes. A UDP server keeps the sockets that it
+/// was given, so one that is upgraded to more loops passes datagrams to them from the others.
+///
+/// # The order
+///
+/// The new process accepts as soon as its server is serving. Connections go first, in batches, each of
+/// which waits only for its own turn. Then go those that are fed from a channel, and last all the UDP
+/// sessions together.
+///
+/// The old process first gives a fed connection what its channel has, so a feed that is made in
+/// `on_restored` starts at the new channel's first item, and not at its latest key. The old publisher may
+/// be dropped when it leaves, and its feeds do not end until the handover is over. If fed connections
+/// publish too, each misses what is published in the old process after it has gone.
+///
 /// # Platforms
 ///
 /// It is for Unix, and is `Unsupported` in a simulation.
@@ -213,6 +248,10 @@ impl HandoverBuilder {
 
     /// Sets how long this process goes on serving the sessions that its successor has not taken, such as those
     /// with TLS. Their servers are then shut down. The default is 60 s, and `Duration::MAX` means no limit.
+    ///
+    /// Until then the successor relays the datagrams of UDP sessions that have stayed. It hears of a key
+    /// that such a session adds or frees a moment later. If the successor is replaced meanwhile, it lives
+    /// on to relay them.
     pub fn grace(self, grace: Duration) -> HandoverBuilder {
         HandoverBuilder { grace, ..self }
     }

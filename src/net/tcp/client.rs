@@ -127,6 +127,9 @@ impl TcpClientBuilder {
     /// client. An address is tried last if this side ended its connection, as after a timeout or a
     /// failed handshake, or if that lasted no longer than `longest`. A longer connection that the
     /// peer ends restores the first order.
+    ///
+    /// The attempt before such an address gets a head start of 2 s, and so does a look-up that has not
+    /// answered.
     pub fn reconnect(self, first: Duration, longest: Duration) -> TcpClientBuilder {
         TcpClientBuilder { back_off: Some(BackOff::new(first, longest)), ..self }
     }
@@ -224,6 +227,11 @@ impl TcpClient {
     /// The name is resolved again for each attempt, on other threads. Its addresses are tried in the
     /// system's order, as [`to_addresses`](Self::to_addresses) describes. If the answer for IPv6 or for
     /// IPv4 is slow, the client starts with the other, and adds the late addresses when they come.
+    ///
+    /// A look-up cannot be interrupted, so one that gets no answer keeps its thread until the system gives
+    /// up. Clients on one loop share a look-up of the same name and port, and those that hang for one
+    /// family hold up none for the other. If every address has failed and an answer is missing, the client
+    /// waits for that until its connect timeout.
     pub fn to(addresses: impl ToAddresses) -> TcpClientBuilder {
         TcpClientBuilder::of(addresses.to_target())
     }
@@ -237,6 +245,9 @@ impl TcpClient {
     ///
     /// If all fail, the error is the most telling of theirs: a refusal comes before a timeout, and
     /// both before an unreachable host or network.
+    ///
+    /// If an attempt has sent nothing, as when there is no route, the next starts at once. A Unix listener
+    /// whose backlog is full is tried again every 10 ms, until the connect timeout.
     pub fn to_addresses(
         addresses: impl IntoIterator<Item = impl Into<Address>>,
     ) -> TcpClientBuilder {

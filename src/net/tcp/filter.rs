@@ -19,6 +19,25 @@ use crate::BlockingPool;
 /// timer can fire during a call, so keep each to some microseconds, and [`offload`](Self::offload)
 /// slow decoding.
 ///
+/// Bytes that are buffered in or between filters count towards the water marks, the send limit and the
+/// server's memory budget. They count towards the input limit too, with an extra 128 KiB allowed, so that a
+/// small limit does not reject a whole TLS record.
+///
+/// # What a filter changes
+///
+/// A session and its peer see the same bytes, and the session the same reason for the end, with any filters
+/// or none. End markers make three exceptions:
+///
+/// - They show that a peer has left in order, where a plain connection has only a failed write, and closes
+///   with `Error`.
+/// - Their absence shows the peer that a timeout or a limit ended the stream, where a plain peer sees an
+///   ordinary end.
+/// - A marker is data, so a peer that has left answers ours with a reset.
+///
+/// Also, neither an `abort` nor the end of a shutdown's grace period waits for a filter that is working off
+/// the loop. The output that waits for that filter is dropped, and the session may get `on_close` without
+/// `on_shutdown`.
+///
 /// # Examples
 ///
 /// ```

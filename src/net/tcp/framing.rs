@@ -21,6 +21,8 @@ use crate::net::transit::format;
 /// waiting for the rest. If the stream ends in mid-message, that part is not delivered; `on_eof`
 /// can get it from [`take_input`](super::Connection::take_input).
 ///
+/// Each byte is scanned only once, however many reads a line takes.
+///
 /// # Examples
 ///
 /// ```

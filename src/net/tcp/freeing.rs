@@ -2,6 +2,9 @@
 //!
 //! An allocator gives a large block back to the system in one call, which takes milliseconds, nearly
 //! all of them for the block's pages. So the pages go back first, a few in each step.
+//!
+//! When a long queue of small buffers drains, a loop with timers keeps the highest of them in each heap: at
+//! most 16, of up to 64 KiB. So glibc reuses the memory below them, instead of giving it all back at once.
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
@@ -47,6 +50,14 @@ pub(super) fn free(cx: &mut Context, buffer: Vec<u8>) {
 ///
 /// Freeing many megabytes takes milliseconds. So on Linux, if this is the last reference to a large buffer
 /// and a timer could come due meanwhile, the pages go back to the system in steps.
+///
+/// A connection also grows its input in steps. These take one step, whatever their size:
+///
+/// - `send`, `Framing::encode` and `take_input`, which may copy all their bytes;
+/// - writing the part of a `send_bytes` or `send_all` that would not fit under the send limit;
+/// - the destructor of a `Bytes::from_owner`;
+/// - freeing a large buffer whose last reference is a slice of up to 4 KiB that was never queued;
+/// - growing or trimming the input that a filter leaves unused, which TLS keeps to about one record.
 #[inline]
 pub fn release(cx: &mut Context, bytes: Bytes) {
     if let Some(buffer) = reclaim(cx, bytes) {

@@ -53,6 +53,10 @@ macro_rules! option_setters {
     () => {
         /// Closes a connection on which no byte goes either way for this long. The default is
         /// never, which `Duration::MAX` means.
+        ///
+        /// It keeps running while reading is paused. Input that waited during a pause counts when it is
+        /// read or used, and resuming does not count by itself. The end of either stream counts as a byte,
+        /// and so does the peer's acknowledgement of bytes from the kernel's send buffer.
         pub fn idle_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.limits.idle_timeout = timeout;
             self
@@ -61,12 +65,17 @@ macro_rules! option_setters {
         /// Closes a connection whose peer sends nothing for this long, whatever this side sends:
         /// the check for a missed heartbeat. It counts only while the session is reading. The
         /// default is never.
+        ///
+        /// It restarts from zero when reading resumes. The end of the peer's stream counts as input.
         pub fn receive_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.limits.receive_timeout = timeout;
             self
         }
 
         /// Closes a connection whose peer takes no queued byte for this long. The default is 60 s.
+        ///
+        /// It keeps running while reading is paused. It restarts when the peer acknowledges bytes from the
+        /// kernel's send buffer.
         pub fn send_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.limits.send_timeout = timeout;
             self
@@ -111,6 +120,9 @@ macro_rules! option_setters {
         /// The default is 128 KiB, and `usize::MAX` means no limit. Unless you set this, an adopted
         /// socket keeps a limit that it has. Only Linux has the option: other systems and Unix
         /// sockets refuse a limit that you set, and do without the default.
+        ///
+        /// The limit keeps a stalled peer's output in the queue, where the water marks and the memory
+        /// budget see it. Futures' streams have the same default.
         pub fn unsent_limit(mut self, bytes: usize) -> Self {
             self.options.socket.unsent_limit = Some(bytes);
             self
@@ -118,6 +130,11 @@ macro_rules! option_setters {
 
         /// Closes a connection whose session leaves more than this many bytes of input unused. The
         /// default is 4 MiB.
+        ///
+        /// Past this limit or a framing's, the session gets no more input. The connection waits for the
+        /// callbacks of the session's work, but not for a [`KeepOpen`](super::KeepOpen), and sends its
+        /// queue. So the replies to earlier requests still go out. The socket then lingers only until the
+        /// peer has acknowledged them. The close reason is the limit, even if the peer does not take them.
         pub fn input_limit(mut self, bytes: usize) -> Self {
             self.options.limits.input_limit = bytes;
             self
@@ -144,6 +161,13 @@ macro_rules! option_setters {
 
         /// Closes a connection whose filters have not finished their handshakes in this long. The
         /// default is 10 s. A stall of this loop, or a wait for a thread, does not use it up.
+        ///
+        /// The clock stops while a step waits more than 10 ms for a thread, and starts afresh if the loop
+        /// has stalled past it, up to eight times in all. Input that has arrived is used before the
+        /// handshake times out, unless it waits a further minute for a thread.
+        ///
+        /// If a shutdown or another timeout ends a connection in mid-handshake, that is the close reason. A
+        /// shutdown first lets the handshake use the input that has arrived.
         pub fn handshake_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.options.limits.handshake_timeout = timeout;
             self

@@ -2,6 +2,9 @@
 //!
 //! Linux makes a sender wait on the socket's own buffer. macOS and the BSDs fail the send with `ENOBUFS`
 //! instead, and go on reporting the socket as writable. So only trying again can find that there is room.
+//!
+//! `task::UdpSocket` waits in the same way, and returns the error where a callback's socket drops the
+//! datagram.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};

@@ -213,6 +213,10 @@ impl Connection<'_> {
     /// Each connection writes at times of its own, about `delay` apart, so that they do not all write
     /// together. Output leaves sooner when 64 KiB is waiting, and
     /// when you [`flush`](Self::flush), close or move the connection, or call this again.
+    ///
+    /// The delay applies to every send of up to 64 KiB, including replies. The first send after a lull
+    /// waits for only some part of it. Output also leaves sooner when a quarter of the send limit is
+    /// waiting, or when the server has used half of its memory budget.
     pub fn set_merge_delay(&mut self, delay: Duration) {
         self.0.set_merge_delay(delay);
     }
@@ -223,6 +227,13 @@ impl Connection<'_> {
     /// Nothing is dropped. Output waits in the queue, so hold back while the connection [is backed
     /// up](Self::is_backed_up). It leaves in even pieces, usually from 1 to 20 ms apart, and a quiet
     /// spell earns no burst. A rate of zero holds all output, until the send timeout.
+    ///
+    /// Each write is 1,448 bytes, or the size that keeps writes in that range, down to one byte. TCP's own
+    /// overhead is not counted, and time that a stall has lost is not made up. With a merge delay as well,
+    /// each merged write is paced, and the output pauses between them.
+    ///
+    /// Waiting for a rate above zero does not count towards the send timeout. A close sends the queue at
+    /// the rate, and so does a shutdown, within its grace period.
     pub fn set_rate_limit(&mut self, rate: Rate) {
         self.0.set_rate_limit(rate);
     }
@@ -256,6 +267,9 @@ impl Connection<'_> {
     /// The idle timeout goes on counting meanwhile, but the receive timeout starts afresh afterwards.
     /// If the peer resets, see
     /// [`TimeoutKind::PausedAfterReset`](super::TimeoutKind::PausedAfterReset).
+    ///
+    /// A paused connection still notices a reset, and closes. If it has unread input, the session first
+    /// gets one second to resume.
     pub fn pause_reading(&mut self) {
         self.0.pause_reading();
     }
@@ -390,6 +404,9 @@ impl Connection<'_> {
     /// even if `to` is this loop. The connection stays if `to` has shut down or is at its task limit.
     /// This does nothing to a connection that is [joined](Self::join).
     ///
+    /// The callback of work that was started before the move still runs on the old loop, so have it reach
+    /// the session through a [`Sender`].
+    ///
     /// ```compile_fail,E0277
     /// # use punctual::net::{Connection, Session};
     /// struct Local(std::rc::Rc<punctual::Handle>);
@@ -451,6 +468,10 @@ impl Connection<'_> {
     /// never from inside this call.
     ///
     /// The socket outlives the session until the peer has everything.
+    ///
+    /// The socket lingers, and discards its input, because closing it with input unread would reset the
+    /// peer. It closes when the peer closes too, when the peer has acknowledged everything and been silent
+    /// for 2 s, or after 30 s in which the peer acknowledges nothing more.
     pub fn close(&mut self) {
         self.0.close();
     }
@@ -467,6 +488,8 @@ impl Connection<'_> {
     ///
     /// If callbacks are all that it waits for, and nothing is sent for 30 s, that is a timeout of the kind
     /// [`Work`](super::TimeoutKind::Work). In a shutdown, the grace period is the limit instead.
+    ///
+    /// A `KeepOpen` has no time limit of its own, but the other timeouts still apply.
     pub fn close_when_done(&mut self) {
         self.0.close_when_done();
     }

@@ -98,6 +98,9 @@ pub trait Session: Any {
     ///
     /// `Close` drops whatever is still queued, even a goodbye that was sent from here. To have the
     /// queue sent first, call [`close`](Connection::close) and return `Wait`.
+    ///
+    /// `Wait` restarts the timeout that has passed. A timeout fires only after the loop has handled the
+    /// input that arrived before it, including any that a filter is decoding on another thread.
     fn on_timeout(&mut self, conn: &mut Connection<'_>, kind: TimeoutKind) -> AfterTimeout {
         AfterTimeout::Close
     }
@@ -126,6 +129,9 @@ pub trait Session: Any {
     ///
     /// If the connection is to go, [`on_leave`](Self::on_leave) follows. Then the session gets `on_close`
     /// with [`HandedOver`](CloseReason::HandedOver), or `on_arrive` if the connection stays after all.
+    ///
+    /// A few sessions are saved only so that the new process can try their states first. Those get no other
+    /// call for it.
     fn save(&self, conn: &mut Connection<'_>) -> Option<Vec<u8>> {
         None
     }
@@ -146,5 +152,12 @@ pub trait Session: Any {
 
     /// The connection is over. This is called exactly once and last, even after a panic or when the
     /// loop is dropped.
+    ///
+    /// If the peer closes or resets the connection, the session first receives what the peer sent before
+    /// that, even if a write fails meanwhile. Windows discards such input after a reset. A half-closed
+    /// connection notices a reset too.
+    ///
+    /// When the loop is dropped, the reason is [`Shutdown`](CloseReason::Shutdown), and the loop then waits
+    /// for the queued output, for up to its [`drain_timeout`](crate::Builder::drain_timeout).
     fn on_close(&mut self, cx: &mut Context, why: CloseReason) {}
 }

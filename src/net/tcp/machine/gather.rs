@@ -1,4 +1,26 @@
 //! Deciding whether a send waits to share a write, and for how long.
+//!
+//! A lone send is written at once. Where there are several, they are *gathered* for one write:
+//!
+//! | the sends come from | they are written |
+//! | --- | --- |
+//! | one batch of timers, I/O callbacks or tasks | the first at once, and the rest when the batch ends |
+//! | `on_data` | the first at once, and the rest when its input has been handled |
+//! | replies to pipelined requests | when the input has been handled, or 16 KiB have gathered |
+//! | a subscriber's waiting items | after the last of them |
+//! | data that waits in the connection's `Sender`s | when the loop takes it |
+//! | deferred work, or code outside a turn | each at once |
+//!
+//! Timers fire in between, and a timer's first send takes along whatever has gathered, unless there is a
+//! merge delay. `flush`, a close and a move take it along in any case. A write is made sooner when 64 KiB
+//! have gathered, or a quarter of the send limit, or when the server has used half of its memory budget.
+//! With TLS, gathered sends fill their records. Gathered bytes do not count as queued.
+//!
+//! A `Bytes` of over 512 bytes is gathered without a copy, except among pipelined replies of up to 4 KiB. A
+//! `send` of over 4 KiB is not copied, and is written at once behind the others.
+//!
+//! For the first message of a read, the machine cannot yet know whether more follow. It gathers that reply
+//! only if the previous read held several messages, and this read is longer than one of them.
 
 use std::mem;
 

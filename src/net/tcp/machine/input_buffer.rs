@@ -1,4 +1,8 @@
 //! A buffer for input that has been read and not yet used, which never takes long to grow or shrink.
+//!
+//! When the input outgrows its buffer, or the session has used most of it, the rest is copied to a new
+//! buffer in steps. That has room for as much again. Filling new memory is slow, so while the input is
+//! large and a timer is near, reads are shorter too.
 
 use std::mem;
 

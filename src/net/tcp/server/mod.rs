@@ -43,6 +43,10 @@ use crate::{CallError, Context, LoopGroup};
 ///
 /// The socket is already listening, so peers that connect early wait in the system's backlog.
 /// Dropping the builder closes the socket.
+///
+/// If the socket refuses an option that you have set, serving fails: with `Unsupported` if this system or
+/// this kind of socket lacks the option, and with `InvalidInput` if it contradicts another. A default that
+/// the system refuses is left out.
 #[derive(Debug)]
 #[must_use = "nothing is accepted until it is told to serve"]
 pub struct TcpServerBuilder {
@@ -137,6 +141,9 @@ impl TcpServerBuilder {
     /// NAT64's `64:ff9b::/96`.
     ///
     /// A Unix listener refuses this with `Unsupported`, unless it uses the PROXY protocol.
+    ///
+    /// The server forgets an address when its last connection closes. Refusals are counted in both
+    /// [`refused`](TcpStats::refused) and [`refused_at_address_limit`](TcpStats::refused_at_address_limit).
     pub fn max_connections_per_address(mut self, max_connections: usize) -> TcpServerBuilder {
         self.gate.limits.per_address = Some(max_connections);
         self
@@ -148,15 +155,14 @@ impl TcpServerBuilder {
     /// [`refused`](TcpStats::refused). It runs on one of the server's loops, so it must not block.
     /// A peer that it admits may still be refused by a limit.
     ///
-    /// The address is the one that [`Connection::peer_addr`] would give. So with the
-    /// [PROXY protocol](Self::proxy_protocol) it is the client's, and on an IPv6 listener an IPv4
-    /// peer's is mapped.
+    /// With the [PROXY protocol](Self::proxy_protocol), the address is the client's. An IPv4-mapped
+    /// address is given as IPv4, so that one rule covers both forms.
     ///
     /// ```
     /// use punctual::net::TcpServer;
     ///
     /// let builder = TcpServer::bind("127.0.0.1:0")?
-    ///     .admit(|peer| peer.as_ip().is_some_and(|peer| peer.ip().to_canonical().is_loopback()));
+    ///     .admit(|peer| peer.as_ip().is_some_and(|peer| peer.ip().is_loopback()));
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn admit(
@@ -183,6 +189,16 @@ impl TcpServerBuilder {
     /// Serving fails with `InvalidInput` if an entry is invalid, or if none is of the listener's
     /// kind, IP or Unix. An empty list, the default, turns the protocol off.
     ///
+    /// A network with bits set beyond its prefix is invalid. An IPv4 entry also matches mapped addresses on
+    /// an IPv6 listener, and `::/0` matches no IPv4 peer. With `unix`, the file's permissions decide who
+    /// can be a proxy.
+    ///
+    /// A header names no client if it is `LOCAL` or `UNKNOWN`, or names a Unix socket.
+    /// [`admit`](Self::admit) and the limit for each address then see the proxy. TLVs are skipped, and a
+    /// checksum is not verified. A header of version 1 may have at most 107 bytes. A filter's handshake has
+    /// the whole `handshake_timeout` again, after the header. If the loop is dropped before the header is
+    /// read, the connection is reset.
+    ///
     /// ```
     /// use punctual::net::TcpServer;
     ///
@@ -203,6 +219,8 @@ impl TcpServerBuilder {
     /// The number is clamped to between 1 and 65,535, and the system may adjust it: Linux holds one
     /// more, and allows up to `net.core.somaxconn`. Windows cannot change the backlog of a socket
     /// that is listening, so there serving fails with `Unsupported`.
+    ///
+    /// In a simulation, `somaxconn` is 4,096. On Windows, adopt a listener that has the backlog you want.
     pub fn backlog(self, connections: usize) -> TcpServerBuilder {
         TcpServerBuilder { backlog: Some(connections), ..self }
     }
@@ -220,6 +238,36 @@ impl TcpServerBuilder {
     /// memory, the limits of its control groups on Linux, and `RLIMIT_AS` and `RLIMIT_DATA` on Unix.
     /// Those are read once in a process. In a simulation it is 4 GiB. The default is never less
     /// than one connection needs to reach its send and input limits.
+    ///
+    /// Sizes within 3% of each other are treated as equal. On Windows, a job object's limit is not seen.
+    ///
+    /// # What counts
+    ///
+    /// A buffer of output, whether queued or waiting to share a write, counts in full until all of it has
+    /// been sent. Unused input counts for up to twice its size, plus 128 KiB once it is larger than that,
+    /// and three times while it moves to a larger buffer. A filter that leaves over 512 KiB unused may
+    /// reserve the whole input limit.
+    ///
+    /// The budget cannot see the session and its timers, heap memory that a posted closure owns, or the
+    /// rest of a large buffer of which you send a slice. To have such memory counted, call
+    /// [`Connection::set_session_memory`].
+    ///
+    /// # Memory beyond the budget
+    ///
+    /// A server holds at most these amounts more:
+    ///
+    /// | for | bytes |
+    /// | --- | --- |
+    /// | each connection | 4 KiB, or 16 KiB with TLS, and the peer's certificates |
+    /// | each loop | 320 KiB, or 1 MiB more if it has timers |
+    /// | each broadcast channel, on each loop | 160 KiB, for the subscriber that is being served |
+    /// | reading files, in the whole process | 4 MiB |
+    /// | a moment, until closed connections have been freed | the budget again, and two sends on each loop |
+    /// | each closed connection whose filter is waiting for a thread | what the filter holds, until its job has run: with TLS, twice the peer's unfinished hello |
+    ///
+    /// A closed connection's memory is freed in steps, between timers. If such memory passes the budget
+    /// too, as it can in one long callback, the loop frees its buffers at once, even if that makes a timer
+    /// late. Posted closures and shared `Bytes` still wait, since their destructors are your code.
     pub fn memory_budget(self, bytes: usize) -> TcpServerBuilder {
         TcpServerBuilder { memory_budget: Some(bytes), ..self }
     }
@@ -253,6 +301,11 @@ impl TcpServerBuilder {
 
     /// Like [`serve`](Self::serve), and also [moves](super::Connection::move_to) connections off a
     /// loop whose [load](crate::Handle::load) stays more than 0.1 above another loop's.
+    ///
+    /// Once the gap has lasted for 250 ms, the loop hands over connections that account for about half of
+    /// it, measured by the time spent in their callbacks. It keeps one that is so heavy that the gap would
+    /// only be reversed. Neither loop is then rebalanced for one second, because measured load lags by that
+    /// long.
     ///
     /// # Errors
     ///
@@ -360,6 +413,8 @@ impl TcpServer {
     /// Listens on the first of `addresses` that can be bound. Port 0 asks for any free port.
     ///
     /// A host name is resolved on this thread, which blocks.
+    ///
+    /// It waits for the system's whole answer, as [`resolve`](fn@crate::net::resolve) does.
     ///
     /// # Errors
     ///
@@ -509,6 +564,10 @@ impl TcpServer {
     /// connection whose [header](TcpServerBuilder::proxy_protocol) has not arrived is reset at once.
     ///
     /// To learn when it has finished, use [`wait`](Self::wait) or [`on_done`](Self::on_done).
+    ///
+    /// A paused session is offered its input when it resumes. The end of `grace` also closes sockets that
+    /// are lingering, and a peer whose reply is still queued or being worked on gets a reset. What the
+    /// kernel has accepted still goes out, unless the peer sends more.
     pub fn shutdown(&self, grace: Duration) {
         let deadline = self.loops.handles()[0].now().checked_add(grace);
         for handle in self.registry.begin_shutdown(deadline) {

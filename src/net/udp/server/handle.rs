@@ -27,6 +27,26 @@ use crate::{CallError, Context};
 /// stop the server.** The server runs until [`shutdown`](Self::shutdown) is called or its loops are
 /// dropped.
 ///
+/// A peer has one session at a time, whichever loop's socket receives its datagrams, and a broadcast
+/// datagram is delivered once.
+///
+/// # Steering
+///
+/// On Linux and in a simulation, the server *steers* a peer whose datagrams are forwarded between loops: it
+/// has the kernel give datagrams from the session's standing route to the socket of the session's loop.
+/// That needs no privilege and no more descriptors, and only saves work.
+///
+/// - Up to 3,000 addresses are steered. A peer that reaches the right loop anyway needs no place, so with
+///   two loops that covers about 6,000 sessions. The rest are forwarded, and take the places of sessions
+///   that close.
+/// - With over 14 loops, or if `net.core.optmem_max` is only 20 KiB, fewer fit.
+/// - The first datagram to reach the new socket waits until the other loops have read theirs, so that it
+///   overtakes none. If one of those loops has just stalled, that peer waits with it.
+/// - A session that is placed by a forged datagram keeps its address steered until it times out.
+/// - If several sessions have one address, it is steered for the first that needs it.
+/// - Once one of the server's loops has closed, the kernel renumbers the sockets, and steering is no longer
+///   updated. Some peers are then forwarded, and datagrams that arrive at that moment may be reordered.
+///
 /// # Platforms
 ///
 /// On Linux each loop receives on a socket of its own, and the kernel is told which peers belong to
@@ -115,6 +135,8 @@ impl UdpServer {
     /// [`on_shutdown`](crate::net::UdpSession::on_shutdown), closes them, and sends what
     /// they queued. To learn when that has finished, use [`wait`](Self::wait) or
     /// [`on_done`](Self::on_done).
+    ///
+    /// What the sessions' senders have accepted is carried out before `on_shutdown`.
     pub fn shutdown(&self) {
         let id = self.directory.server;
         for handle in self.directory.loops.handles() {

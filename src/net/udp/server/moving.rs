@@ -42,6 +42,16 @@ impl Peer<'_> {
     ///
     /// Datagrams that wait for [their times](crate::net::UdpSocket::send_at) still leave from the old loop.
     ///
+    /// The move happens when the current batch of callbacks ends. If a callback asks for two, the last one
+    /// counts, and a `close` cancels it. The callback of work that was started before the move still runs
+    /// on the old loop, so have it reach the session through a [`PeerSender`](crate::net::PeerSender).
+    ///
+    /// Datagrams that wait for a moving session share the server's 16 MiB for forwarding. Past that, they
+    /// are counted as [`refused`](crate::net::UdpStats::refused).
+    ///
+    /// A pool's loops end one after another, so dropping one can give a moving peer a short second session
+    /// on a loop that is still running. To avoid that, shut the server down and wait for it first.
+    ///
     /// ```
     /// use punctual::Handle;
     /// use punctual::net::{Peer, UdpSession};

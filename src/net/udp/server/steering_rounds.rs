@@ -6,6 +6,9 @@
 //! 4. Every shard opens its gate.
 //!
 //! Rounds do not overlap, so a peer's datagrams are never spread over more than two sockets.
+//!
+//! A round has up to 128 changes. The table is a classic BPF program, which the kernel compiles whole each
+//! time. It must fit in 4,096 instructions and in `net.core.optmem_max`.
 
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;

@@ -19,6 +19,10 @@ use crate::sys::datagram::{self, Buffer, Capabilities};
 ///
 /// For an option that is not here, use [`UdpSocket::socket`], or [`adopt`](Self::adopt) a socket of
 /// your own.
+///
+/// An option that you ask for takes effect, or making the socket fails, except that the system may cap a
+/// buffer's size. Where an emulator or a sandbox refuses an option that the library sets of its own accord,
+/// such as GSO, ECN or the larger buffers, the socket does without.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct UdpSocketBuilder {
@@ -130,6 +134,9 @@ impl UdpSocketBuilder {
     ///
     /// A small buffer makes [`on_drain`](UdpSocket::on_drain) follow the network more closely. But on
     /// Linux each peer on the LAN that stops answering can hold 208 KiB of it for seconds.
+    ///
+    /// A full buffer blocks sending to every peer, and it takes about 35 such peers at once to fill the
+    /// default. Linux allows an unprivileged process up to `net.core.wmem_max`.
     pub fn send_buffer_size(self, bytes: usize) -> UdpSocketBuilder {
         UdpSocketBuilder { send_buffer: Some(bytes), ..self }
     }
@@ -137,6 +144,8 @@ impl UdpSocketBuilder {
     /// Sets `SO_RCVBUF`, which holds what arrives while the loop is busy. The default is 4 MiB.
     ///
     /// The system may allow less: on Linux, an unprivileged process gets up to `net.core.rmem_max`.
+    ///
+    /// On Linux, the default holds about 10,000 small datagrams, or 3,600 of full size.
     pub fn recv_buffer_size(self, bytes: usize) -> UdpSocketBuilder {
         UdpSocketBuilder { recv_buffer: Some(bytes), ..self }
     }

@@ -6,6 +6,10 @@
 //!
 //! A datagram comes in like this. The `driver`'s watch finds the socket readable. The `receiver` takes a
 //! batch from the system, and calls the user with one datagram a step.
+//!
+//! On Linux, one `sendmmsg` call carries up to 64 messages, or fewer when a timer is nearly due. Datagrams
+//! of equal size for one peer share a message (GSO). If the kernel refuses that for a peer, its next 1,024
+//! datagrams go without. Receiving uses `recvmmsg` and GRO.
 
 // The parts, which know nothing of `UdpSocket`.
 mod awaited_stamps;

@@ -12,6 +12,9 @@ impl UdpSocket {
     /// Receives an IPv4 group on the interface with that address, or on the system's choice for
     /// `UNSPECIFIED`.
     ///
+    /// A socket receives only the groups that it has joined itself, with one exception: a socket that is
+    /// bound to a group's address receives that group if any socket on the host has joined it.
+    ///
     /// # Errors
     ///
     /// The system's.

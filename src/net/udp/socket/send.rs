@@ -16,6 +16,15 @@ impl UdpSocket {
     ///
     /// Returns `false` if it was dropped, because the queue is full or the loop is gone. That, and
     /// any later failure, is counted in [`stats`](Self::stats).
+    ///
+    /// If the system refuses a datagram, the socket tries once more, because the error may come from an
+    /// ICMP reply to an earlier one. It then drops the datagram.
+    ///
+    /// macOS and the BSDs refuse a datagram with `ENOBUFS` while the network interface's queue is full, and
+    /// so does Linux if you set `IP_RECVERR`. The socket then keeps its queue, so
+    /// [`on_drain`](Self::on_drain) waits, and tries again after a delay that grows from 250 µs to 8 ms. If
+    /// the interface takes nothing for a second, the socket drops what is refused, so as not to hold up
+    /// other peers. That lasts until a send to the peer that was refused last succeeds.
     pub fn send(&self, data: &[u8], to: impl Into<Route>) -> bool {
         self.enqueue(data.len(), to.into(), || self.state.copy_payload(data))
     }

@@ -33,6 +33,9 @@ impl UdpSocket {
     /// dropped. If the loop is dropped, those that are due within its
     /// [`drain_timeout`](crate::Builder::drain_timeout) go too, and the rest are counted as dropped.
     ///
+    /// Many datagrams with the same time go up to 64 in a system call, and timers fire between the calls. A
+    /// server that is shut down keeps its socket open until the last has gone.
+    ///
     /// # Examples
     ///
     /// ```

@@ -26,6 +26,10 @@ impl UdpSocket {
     /// is counted in [`stamps_missed`](crate::net::UdpStats::stamps_missed). Before Linux 6.13, so are
     /// those sent between a failed send and the last timestamp from before it.
     ///
+    /// Timestamps are collected after every send, which costs one more system call. At most 16 MiB of
+    /// payloads wait for theirs. A datagram that the system refused is not reported. In a simulation, the
+    /// time is when the datagram leaves its link's queue.
+    ///
     /// # Errors
     ///
     /// `Unsupported`, except on Linux and in a simulation.

@@ -183,6 +183,8 @@ impl UdpSocket {
     /// Lends the underlying socket, for options that are not offered here. Do not read from it or
     /// make it blocking.
     ///
+    /// The library empties the socket's error queue.
+    ///
     /// # Errors
     ///
     /// `Unsupported` in a simulation.

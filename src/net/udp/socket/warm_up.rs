@@ -22,6 +22,10 @@ impl UdpSocket {
     /// [`send_at`](Self::send_at) calls it for you. It does nothing if this loop has sent a datagram
     /// in the last 100 µs, if it fails, in a simulation, or on any system but Linux.
     ///
+    /// Its time counts against the loop's spin budget. It fails while the loopback device is down, and
+    /// before Linux 5.7 without `CAP_NET_RAW`. The datagram is then only later. A packet capture on `lo`
+    /// and the host's UDP counters do see a warm-up.
+    ///
     /// # Examples
     ///
     /// ```

@@ -3,6 +3,10 @@
 //! After a millisecond's sleep, a send takes several times as long to reach the device. Most of that
 //! is won back by sending to a private loopback socket, which runs the code that all sends share. A
 //! probe then touches what belongs to the real socket and its route.
+//!
+//! Each loop opens one pair of private sockets for each IP version, when it first needs it. They carry
+//! zeros, are bound to the loopback device, and take nothing from anyone else. The probe is `MSG_PROBE`,
+//! which sends nothing.
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
