@@ -61,8 +61,8 @@ pub mod hyper;
 pub mod sim;
 
 pub use event_loop::{
-    AfterPanic, Batch, Builder, CallError, Closed, Context, Event, EventLoop, Handle, Histogram,
-    Lateness, LocalHandle, NestedLoop, Panic, PanicEnds, PanicPolicy, Priority, RemoteTimer,
+    AfterPanic, Batch, Builder, CallError, CaughtPanic, Closed, Context, Event, EventLoop, Handle,
+    Histogram, Lateness, LocalHandle, NestedLoop, PanicEnds, PanicPolicy, Priority, RemoteTimer,
     RemoteTimerBuilder, Reply, Stats, Storage, Tick, TimeSpent, TimerBuilder, TimerId,
     TryPostError, WatchError, WatchId, unpinned,
 };

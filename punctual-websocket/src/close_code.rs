@@ -5,7 +5,7 @@ use std::fmt;
 use tungstenite::protocol::frame::coding;
 
 /// A status code that may be sent in a close frame (RFC 6455, section 7.4).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CloseCode(u16);
 
 impl CloseCode {

@@ -72,11 +72,4 @@ impl fmt::Display for WsCloseReason {
     }
 }
 
-impl Error for WsCloseReason {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        match self {
-            WsCloseReason::Connection(why) => Some(why),
-            _ => None,
-        }
-    }
-}
+impl Error for WsCloseReason {}

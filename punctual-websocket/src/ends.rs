@@ -126,7 +126,7 @@ impl WsClient {
     /// # Errors
     ///
     /// `InvalidInput` if `name` is not an HTTP token.
-    pub fn protocol(mut self, name: &str) -> io::Result<WsClient> {
+    pub fn offer_protocol(mut self, name: &str) -> io::Result<WsClient> {
         Arc::make_mut(&mut self.request).add_protocol(name)?;
         Ok(self)
     }

@@ -40,13 +40,13 @@ const HANDOVER_CHECK: Duration = Duration::from_millis(50);
 /// feeds. None of them keeps it open, so if peers half-close, give the session an `on_eof` that does not
 /// close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Feed(u64);
+pub struct FeedId(u64);
 
 /// The feeds of the connections that are on one loop.
 #[derive(Default)]
 struct Feeds(RefCell<BTreeMap<FeedKey, Rc<dyn LocalFeed>>>);
 
-type FeedKey = (ConnectionId, Feed);
+type FeedKey = (ConnectionId, FeedId);
 
 /// A [`Local`], whatever its types.
 trait LocalFeed {
@@ -95,7 +95,7 @@ impl<T: Send + Sync + 'static> Channel<T> {
     ///
     /// When the stream ends, this closes the connection. If the subscriber is
     /// [dropped](WhenSlow::Drop), it aborts the connection, so that the peer knows that it has missed
-    /// the rest. Publish [`Bytes`], whose clones share their memory. See [`Feed`] for the rest.
+    /// the rest. Publish [`Bytes`], whose clones share their memory. See [`FeedId`] for the rest.
     ///
     /// ```
     /// use std::io::Read;
@@ -129,7 +129,7 @@ impl<T: Send + Sync + 'static> Channel<T> {
     /// assert_eq!(stream, "keyframe, delta");
     /// # Ok::<(), std::io::Error>(())
     /// ```
-    pub fn feed(&self, conn: &mut Connection<'_>, when_slow: WhenSlow) -> Feed
+    pub fn feed(&self, conn: &mut Connection<'_>, when_slow: WhenSlow) -> FeedId
     where
         T: Clone + Into<Bytes>,
     {
@@ -160,7 +160,7 @@ impl<T: Send + Sync + 'static> Channel<T> {
         conn: &mut Connection<'_>,
         when_slow: WhenSlow,
         mut f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>) + Send + 'static,
-    ) -> Feed {
+    ) -> FeedId {
         let name = type_name_of_val(&f);
         self.start_feed(conn, when_slow, Portion::One, name, move |conn, delivery, _| {
             f(conn, delivery)
@@ -174,9 +174,9 @@ impl<T: Send + Sync + 'static> Channel<T> {
         portion: Portion,
         name: &'static str,
         f: impl FnMut(&mut Connection<'_>, Delivery<'_, T>, &[Entry<Arc<T>>]) + Send + 'static,
-    ) -> Feed {
+    ) -> FeedId {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        let feed = Feed(crate::platform::next_id(&NEXT));
+        let feed = FeedId(crate::platform::next_id(&NEXT));
         let key = (conn.id(), feed);
         let mut extent = self.extent();
         if conn.continues_stream() {
@@ -190,7 +190,7 @@ impl<T: Send + Sync + 'static> Channel<T> {
     }
 }
 
-impl Feed {
+impl FeedId {
     /// As [`Subscription::lag`]. What has been sent and is still
     /// [queued](Connection::queued_bytes) is not included.
     ///

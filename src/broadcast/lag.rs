@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 ///
 /// It does not include what the subscriber has been given and has not passed on, such as its connection's
 /// queue. A subscriber that is up to date, or that waits for its first key item, has a lag of zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Lag {
     /// How many items, including any that the channel no longer keeps.

@@ -53,6 +53,6 @@ mod subscription;
 pub use channel::{Channel, Publisher};
 pub use delivery::{Delivery, Demand, WhenSlow};
 #[cfg(feature = "net")]
-pub use feed::Feed;
+pub use feed::FeedId;
 pub use lag::Lag;
 pub use subscription::Subscription;

@@ -16,7 +16,7 @@ struct Item<T> {
 }
 
 /// Names one item of one registry. Once that item is removed, the key finds nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     index: u32,
     serial: NonZeroU64,

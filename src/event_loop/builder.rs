@@ -8,7 +8,7 @@ use super::clock::{Clock, ClockKind};
 use super::ids::LoopId;
 use super::panics::PanicHook;
 use super::thread::priority::PriorityGuard;
-use super::{AfterPanic, Context, EventLoop, Panic, PanicPolicy, Priority};
+use super::{AfterPanic, CaughtPanic, Context, EventLoop, PanicPolicy, Priority};
 use crate::platform::Poller;
 use crate::timer::Precision;
 use crate::util::Hook;
@@ -152,7 +152,7 @@ impl Builder {
     /// ```
     pub fn on_panic(
         self,
-        hook: impl Fn(&mut Context, &Panic) -> AfterPanic + Send + Sync + 'static,
+        hook: impl Fn(&mut Context, &CaughtPanic) -> AfterPanic + Send + Sync + 'static,
     ) -> Builder {
         Builder { on_panic: Some(Hook(Arc::new(hook))), ..self }
     }

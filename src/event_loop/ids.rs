@@ -22,7 +22,7 @@ pub(super) struct LoopId(pub(super) u32);
 /// [`Context::unwatch`](crate::Context::unwatch).
 ///
 /// Dropping it does not end the watch. It is never reused, even if the descriptor's number is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WatchId(pub(super) collections::Key);
 
 /// Identifies one timer of one loop, for [`Context::cancel`](crate::Context::cancel) and
@@ -30,14 +30,14 @@ pub struct WatchId(pub(super) collections::Key);
 ///
 /// Dropping it does not cancel the timer. It is never reused, so it is safe to keep after the timer
 /// has fired or been cancelled: those methods then return `false`, as they do on any other loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TimerId {
     pub(super) queue: QueueId,
     pub(super) key: timer::Key,
 }
 
 /// Identifies one timer queue of one loop: the loop's id, followed by the queue's index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct QueueId(u32);
 
 impl TimerId {

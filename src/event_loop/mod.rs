@@ -63,7 +63,7 @@ use self::handle::Running;
 pub use self::ids::{TimerId, WatchId};
 pub use self::local::{Batch, LocalHandle};
 pub use self::nested::NestedLoop;
-pub use self::panics::{AfterPanic, Panic, PanicEnds, PanicPolicy};
+pub use self::panics::{AfterPanic, CaughtPanic, PanicEnds, PanicPolicy};
 pub use self::posts::reply::Reply;
 pub use self::stats::{Histogram, Lateness, Stats, TimeSpent};
 pub use self::storage::Storage;

@@ -27,7 +27,7 @@ pub enum PanicPolicy {
 /// A panic that the loop has caught, as [`Builder::on_panic`](crate::Builder::on_panic) is told of it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Panic {
+pub struct CaughtPanic {
     /// Its text, if its payload was text.
     pub message: Option<String>,
     /// The type name of the closure, session or future that panicked.
@@ -36,8 +36,8 @@ pub struct Panic {
     pub ends: PanicEnds,
 }
 
-/// What a [`Panic`] ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a [`CaughtPanic`] ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum PanicEnds {
     /// Only that call: of a task, a one-shot timer, a destructor, or a callback for one datagram or packet.
@@ -57,7 +57,7 @@ pub enum PanicEnds {
 /// What a [panic hook](crate::Builder::on_panic) wants done with the timer or watch that panicked.
 ///
 /// It makes no difference to other panics.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AfterPanic {
     /// Removes it, as a loop with no hook does.
@@ -70,7 +70,7 @@ pub enum AfterPanic {
 /// The value that a panic carries.
 pub(super) type PanicPayload = Box<dyn Any + Send>;
 
-pub(super) type PanicHook = Hook<dyn Fn(&mut Context, &Panic) -> AfterPanic + Send + Sync>;
+pub(super) type PanicHook = Hook<dyn Fn(&mut Context, &CaughtPanic) -> AfterPanic + Send + Sync>;
 
 /// A loop's policy for panics, its hook, and the panic that it has yet to propagate.
 pub(super) struct Panics {
@@ -99,7 +99,7 @@ impl Panics {
         callback: &'static str,
         ends: PanicEnds,
         payload: PanicPayload,
-    ) -> Panic {
+    ) -> CaughtPanic {
         shared.counters.panics.add_one();
         platform::note_panic(&*payload);
         let panic = panic_message(&*payload);
@@ -113,7 +113,7 @@ impl Panics {
             // A payload whose destructor panics could go on doing so for ever.
             std::mem::forget(again);
         }
-        Panic { message, callback, ends }
+        CaughtPanic { message, callback, ends }
     }
 
     /// Resumes the panic that [`record`](Self::record) has kept, if there is one.

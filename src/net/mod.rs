@@ -71,7 +71,7 @@ pub(crate) use tcp::CatchUp;
 pub use tcp::{
     AfterTimeout, Connection, ConnectionId, ConnectionTimer, ConnectionTimerBuilder, Decoded,
     Filter, Framing, KeepOpen, Prefix, SendError, Sender, Session, TcpClient, TcpClientBuilder,
-    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind, release,
+    TcpServer, TcpServerBuilder, TcpStats, TimeoutKind, drop_in_steps,
 };
 pub use udp::{
     Datagram, Ecn, Peer, PeerId, PeerSender, PeerTimer, PeerTimerBuilder, Route, Sent, SessionKey,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::{fmt, io};
 
 use super::driver::Driver;
-use super::event::{ChildEvent, Stream};
+use super::event::{ChildEvent, OutputStream};
 use super::signal::Signal;
 use crate::Context;
 
@@ -27,7 +27,7 @@ use crate::Context;
 /// let mut output = Vec::new();
 /// process::spawn(&mut event_loop, command, move |cx, _child, event| match event {
 ///     ChildEvent::Data(_, bytes) => output.extend_from_slice(bytes),
-///     ChildEvent::Exit(status) => {
+///     ChildEvent::Exited(status) => {
 ///         println!("{status:?}: {}", String::from_utf8_lossy(&output));
 ///         cx.stop();
 ///     }
@@ -39,7 +39,7 @@ use crate::Context;
 ///
 /// # Errors
 ///
-/// A failure to start is the error of [`ChildEvent::Exit`]. It is the system's, such as `NotFound`; or
+/// A failure to start is the error of [`ChildEvent::Exited`]. It is the system's, such as `NotFound`; or
 /// `Unsupported` in a simulation, or if the program ignores `SIGCHLD`; or `WouldBlock` if 65,536 children are
 /// waiting to start; or `BrokenPipe` if the loop is shutting down.
 pub fn spawn(
@@ -75,7 +75,7 @@ pub fn spawn(
 ///
 /// let mut event_loop = punctual::EventLoop::new()?;
 /// let child = process::spawn(&mut event_loop, command, |cx, _, event| {
-///     if let ChildEvent::Exit(_) = event {
+///     if let ChildEvent::Exited(_) = event {
 ///         cx.stop();
 ///     }
 /// });
@@ -121,14 +121,14 @@ impl Child {
     /// Delivers no more of `stream`'s data until [`resume_reading`](Self::resume_reading). The child blocks
     /// once the pipe is full.
     ///
-    /// [`ChildEvent::Exit`] waits for data that is held back, even if the child is killed.
-    pub fn pause_reading(&self, stream: Stream) {
+    /// [`ChildEvent::Exited`] waits for data that is held back, even if the child is killed.
+    pub fn pause_reading(&self, stream: OutputStream) {
         self.driver.output(stream).borrow_mut().pause();
         self.driver.settle_soon();
     }
 
     /// Undoes [`pause_reading`](Self::pause_reading).
-    pub fn resume_reading(&self, stream: Stream) {
+    pub fn resume_reading(&self, stream: OutputStream) {
         self.driver.output(stream).borrow_mut().resume();
         self.driver.settle_soon();
     }

@@ -10,7 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::event::{ChildEvent, Stream};
+use super::event::{ChildEvent, OutputStream};
 use super::input::{Flushed, Input};
 use super::keeper::{self, Started};
 use super::output::Output;
@@ -23,7 +23,7 @@ use crate::{Batch, CallError, Closed, Context, Interest, LocalHandle};
 
 /// The most that one callback is given, since no timer can run meanwhile.
 const READ_SIZE: usize = 16 * 1024;
-const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+const STREAMS: [OutputStream; 2] = [OutputStream::Stdout, OutputStream::Stderr];
 
 type Callback = Box<dyn FnMut(&mut Context, &Rc<Driver>, ChildEvent<'_>)>;
 
@@ -94,8 +94,8 @@ impl Driver {
         };
         let watched = self
             .watch_input(cx, stdin)
-            .and_then(|()| self.watch_output(cx, Stream::Stdout, stdout))
-            .and_then(|()| self.watch_output(cx, Stream::Stderr, stderr));
+            .and_then(|()| self.watch_output(cx, OutputStream::Stdout, stdout))
+            .and_then(|()| self.watch_output(cx, OutputStream::Stderr, stderr));
         if let Err(error) = watched {
             return self.fail(cx, error);
         }
@@ -121,7 +121,7 @@ impl Driver {
     fn watch_output(
         self: &Rc<Self>,
         cx: &mut Context,
-        stream: Stream,
+        stream: OutputStream,
         pipe: Option<PipeReader>,
     ) -> io::Result<()> {
         let Some(pipe) = pipe.map(Rc::new) else { return Ok(()) };
@@ -135,10 +135,10 @@ impl Driver {
 
 // Running.
 impl Driver {
-    pub(super) fn output(&self, stream: Stream) -> &RefCell<Output> {
+    pub(super) fn output(&self, stream: OutputStream) -> &RefCell<Output> {
         match stream {
-            Stream::Stdout => &self.stdout,
-            Stream::Stderr => &self.stderr,
+            OutputStream::Stdout => &self.stdout,
+            OutputStream::Stderr => &self.stderr,
         }
     }
 
@@ -155,7 +155,7 @@ impl Driver {
         }
     }
 
-    fn on_readable(self: &Rc<Self>, cx: &mut Context, stream: Stream) {
+    fn on_readable(self: &Rc<Self>, cx: &mut Context, stream: OutputStream) {
         let mut buffer = [0; READ_SIZE];
         let read = self.output(stream).borrow_mut().read(&mut buffer);
         match read {
@@ -172,7 +172,7 @@ impl Driver {
         reply: Result<io::Result<ExitStatus>, CallError>,
     ) {
         match reply {
-            // The loop is being dropped. The child's streams have not ended, so no `End` is reported.
+            // The loop is being dropped. The child's streams have not ended, so no `Eof` is reported.
             Err(no_reply) if self.phase.get() == Phase::Running => {
                 self.finish(cx, Err(no_reply.into()));
             }
@@ -219,7 +219,7 @@ impl Driver {
             }
             if output.borrow().is_spent() {
                 output.borrow_mut().close(cx);
-                self.report(cx, ChildEvent::End(stream));
+                self.report(cx, ChildEvent::Eof(stream));
             }
         }
         Ok(())
@@ -275,7 +275,7 @@ impl Driver {
         // A status would say that all the output had been delivered.
         let status = if self.is_draining.get() { status.and(Err(Closed.into())) } else { status };
         if let Some(mut callback) = self.callback.take() {
-            cx.contain(move |cx| callback(cx, self, ChildEvent::Exit(status)));
+            cx.contain(move |cx| callback(cx, self, ChildEvent::Exited(status)));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 
 /// One of a child's two outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Stream {
+pub enum OutputStream {
     /// Standard output.
     Stdout,
     /// Standard error.
@@ -17,14 +17,15 @@ pub enum Stream {
 #[non_exhaustive]
 pub enum ChildEvent<'a> {
     /// The program is running. This is the first event, unless it could not be started.
+    #[non_exhaustive]
     Started {
         /// The process id, for logs. It may be reused, so signal the child only through its handle.
         id: u32,
     },
     /// The next bytes of a piped output: at least one, and at most 16 KiB.
-    Data(Stream, &'a [u8]),
+    Data(OutputStream, &'a [u8]),
     /// A piped output has no more data, because the child has closed it or has exited.
-    End(Stream),
+    Eof(OutputStream),
     /// All that was [written](super::Child::write) has gone into the pipe, and stdin is still open.
     Drained,
     /// Some of what was written cannot be delivered, and stdin is now closed. The error is `BrokenPipe` if
@@ -37,5 +38,5 @@ pub enum ChildEvent<'a> {
     ///
     /// An error says that the child could not be started, that other code has reaped it, or that the loop is
     /// being dropped. If the loop cannot watch or read a pipe, it kills the child and gives that error.
-    Exit(io::Result<ExitStatus>),
+    Exited(io::Result<ExitStatus>),
 }

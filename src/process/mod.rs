@@ -45,5 +45,5 @@ pub(crate) mod pid;
 mod signal;
 
 pub use child::{Child, spawn};
-pub use event::{ChildEvent, Stream};
+pub use event::{ChildEvent, OutputStream};
 pub use signal::Signal;

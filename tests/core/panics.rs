@@ -1,6 +1,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use punctual::{AfterPanic, EventLoop, Interest, Panic, PanicEnds, PanicPolicy};
+use punctual::{AfterPanic, CaughtPanic, EventLoop, Interest, PanicEnds, PanicPolicy};
 
 use crate::common::*;
 use crate::with;
@@ -75,16 +75,16 @@ fn contain_keeps_a_panic_from_the_callback_around_it() {
 }
 
 /// A loop whose hook logs each panic, and answers `wish`.
-fn hooked(wish: AfterPanic) -> (EventLoop, Log<Panic>) {
+fn hooked(wish: AfterPanic) -> (EventLoop, Log<CaughtPanic>) {
     let log = Log::new();
-    let hook = with!(log => move |_: &mut _, panic: &Panic| {
+    let hook = with!(log => move |_: &mut _, panic: &CaughtPanic| {
         log.push(panic.clone());
         wish
     });
     (EventLoop::builder().virtual_time().on_panic(hook).build().unwrap(), log)
 }
 
-fn told(log: &Log<Panic>) -> Vec<(String, PanicEnds)> {
+fn told(log: &Log<CaughtPanic>) -> Vec<(String, PanicEnds)> {
     log.entries().into_iter().map(|panic| (panic.message.unwrap(), panic.ends)).collect()
 }
 

@@ -133,7 +133,7 @@ fn a_panic_in_the_callback_kills_the_child_and_ends_its_events() {
     command.arg("60");
     let record = ids.clone();
     process::spawn(&mut event_loop, command, move |_, _, event| {
-        record.push(if let ChildEvent::Started { id } = event { id } else { 0 });
+        record.push(if let ChildEvent::Started { id, .. } = event { id } else { 0 });
         panic!("on purpose");
     });
     run_until(&mut event_loop, || ids.entries().first().is_some_and(|&id| !exists(id)));
@@ -150,7 +150,7 @@ fn a_simulated_host_cannot_start_a_child() {
     let program = move |cx: &mut punctual::Context| {
         let record = record.clone();
         process::spawn(cx, sh("exit 0"), move |_, _, event| match event {
-            ChildEvent::Exit(Err(error)) => record.push(error.kind()),
+            ChildEvent::Exited(Err(error)) => record.push(error.kind()),
             event => panic!("{event:?}"),
         });
         Ok(())

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::process::Stdio;
 
-use punctual::process::{Signal, Stream};
+use punctual::process::{OutputStream, Signal};
 
 use crate::common::*;
 use crate::rig::*;
@@ -49,16 +49,19 @@ fn a_full_queue_refuses_a_write_and_delivers_all_that_it_took() {
 fn a_paused_stream_holds_back_its_data_and_the_exit() {
     let mut event_loop = real_loop();
     let recorded = Recorded::spawn(&mut event_loop, sh("echo out; echo err >&2"));
-    recorded.child.pause_reading(Stream::Stdout);
+    recorded.child.pause_reading(OutputStream::Stdout);
     let id = recorded.started(&mut event_loop);
     run_until(&mut event_loop, || !exists(id) && !recorded.seen.borrow().ends.is_empty());
     run_for(&mut event_loop, 20 * MS);
     {
         let seen = recorded.seen.borrow();
         assert!(seen.stdout.is_empty() && seen.exit.is_none());
-        assert_eq!((&seen.stderr[..], &seen.ends[..]), (&b"err\n"[..], &[Stream::Stderr][..]));
+        assert_eq!(
+            (&seen.stderr[..], &seen.ends[..]),
+            (&b"err\n"[..], &[OutputStream::Stderr][..])
+        );
     }
-    recorded.child.resume_reading(Stream::Stdout);
+    recorded.child.resume_reading(OutputStream::Stdout);
     assert_eq!(recorded.finish(&mut event_loop).stdout, b"out\n");
 }
 
@@ -82,7 +85,7 @@ fn a_write_that_nothing_reads_fails_and_raises_no_sigpipe() {
     set_action(libc::SIGPIPE, libc::SIG_DFL);
     let mut event_loop = real_loop();
     let recorded = Recorded::spawn(&mut event_loop, sh("exec <&-; exec >&-; exec sleep 60"));
-    run_until(&mut event_loop, || recorded.seen.borrow().ends == [Stream::Stdout]);
+    run_until(&mut event_loop, || recorded.seen.borrow().ends == [OutputStream::Stdout]);
     recorded.child.write("unread").unwrap();
     run_until(&mut event_loop, || !recorded.seen.borrow().stdin_failures.is_empty());
     assert_eq!(recorded.child.write("more").unwrap_err().kind(), ErrorKind::BrokenPipe);

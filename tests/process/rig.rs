@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::process::{Command, ExitStatus, Stdio};
 use std::rc::Rc;
 
-use punctual::process::{self, Child, ChildEvent, Stream};
+use punctual::process::{self, Child, ChildEvent, OutputStream};
 use punctual::{Context, EventLoop};
 
 use crate::common::*;
@@ -51,7 +51,7 @@ pub(crate) struct Seen {
     pub(crate) id: Option<u32>,
     pub(crate) stdout: Vec<u8>,
     pub(crate) stderr: Vec<u8>,
-    pub(crate) ends: Vec<Stream>,
+    pub(crate) ends: Vec<OutputStream>,
     pub(crate) drains: usize,
     pub(crate) stdin_failures: Vec<ErrorKind>,
     pub(crate) exit: Option<io::Result<ExitStatus>>,
@@ -96,17 +96,17 @@ impl Seen {
     fn add(&mut self, event: ChildEvent<'_>) {
         assert!(self.exit.is_none(), "{event:?} came after the exit");
         match event {
-            ChildEvent::Started { id } => assert_eq!(self.id.replace(id), None),
-            ChildEvent::Exit(status) => self.exit = Some(status),
+            ChildEvent::Started { id, .. } => assert_eq!(self.id.replace(id), None),
+            ChildEvent::Exited(status) => self.exit = Some(status),
             _ if self.id.is_none() => panic!("{event:?} came before the start"),
             ChildEvent::Data(stream, bytes) => {
                 assert!(!bytes.is_empty() && !self.ends.contains(&stream));
                 match stream {
-                    Stream::Stdout => self.stdout.extend_from_slice(bytes),
-                    Stream::Stderr => self.stderr.extend_from_slice(bytes),
+                    OutputStream::Stdout => self.stdout.extend_from_slice(bytes),
+                    OutputStream::Stderr => self.stderr.extend_from_slice(bytes),
                 }
             }
-            ChildEvent::End(stream) => self.ends.push(stream),
+            ChildEvent::Eof(stream) => self.ends.push(stream),
             ChildEvent::Drained => self.drains += 1,
             ChildEvent::StdinFailed(error) => self.stdin_failures.push(error.kind()),
             _ => panic!("{event:?} is unknown"),

@@ -17,3 +17,17 @@ const _: () = {
     #[cfg(feature = "task")]
     can_be_shared::<punctual::task::UdpSocket>();
 };
+
+/// A `BTreeMap` of ids is visited in the same order in every run.
+const fn sorts<T: Ord>() {}
+
+const _: () = {
+    sorts::<punctual::TimerId>();
+    sorts::<punctual::WatchId>();
+    sorts::<punctual::net::ConnectionId>();
+    sorts::<punctual::net::ConnectionTimer>();
+    sorts::<punctual::net::PeerId>();
+    sorts::<punctual::net::PeerTimer>();
+    #[cfg(feature = "broadcast")]
+    sorts::<punctual::broadcast::FeedId>();
+};

@@ -87,9 +87,9 @@ pub(crate) fn assert_stamps_survive_failures(
         socket.send(&[0; 70_000], peer.address());
         socket.send(b"last", peer.address());
         run_until(event_loop, || {
-            sent.len() as u64 + socket.stats().stamps_missed == 4 * u64::from(round)
+            sent.len() as u64 + socket.stats().timestamps_missed == 4 * u64::from(round)
         });
-        assert_eq!(socket.stats().stamps_missed, 0);
+        assert_eq!(socket.stats().timestamps_missed, 0);
 
         let reports = sent.entries().split_off(sent.len() - 4);
         assert!(reports.iter().map(|it| it.data.len()).eq([5, 1_400, 1_400, 4]));

@@ -31,7 +31,7 @@ fn each_datagram_is_reported_with_a_time_between_its_send_and_its_arrival() {
             assert_eq!(report.route.peer, socket.local_addr());
             assert!(before < report.left && report.left < arrivals.entries()[number]);
         }
-        assert_eq!((sent.len(), socket.stats().stamps_missed), (20, 0));
+        assert_eq!((sent.len(), socket.stats().timestamps_missed), (20, 0));
     }
 }
 
@@ -87,8 +87,8 @@ fn a_burst_of_stamps_does_not_fill_the_receive_buffer() {
     for _ in 0..5_000 {
         socket.send(&[], peer.address());
     }
-    run_until(&mut event_loop, || sent.len() as u64 + socket.stats().stamps_missed == 5_000);
-    assert_eq!(socket.stats().stamps_missed, 0);
+    run_until(&mut event_loop, || sent.len() as u64 + socket.stats().timestamps_missed == 5_000);
+    assert_eq!(socket.stats().timestamps_missed, 0);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn a_stamp_that_finds_no_room_is_counted_and_waiting_for_it_takes_no_turns() {
     }
     socket.send(b"missed", peer.address());
     assert!(turns_at_rest(&mut event_loop) < 20);
-    run_until(&mut event_loop, || socket.stats().stamps_missed == 1);
+    run_until(&mut event_loop, || socket.stats().timestamps_missed == 1);
     assert_eq!(event_loop.handle().stats().watches, 0);
 
     let received = record(&mut event_loop, &socket);

@@ -3,8 +3,6 @@
 use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
 
-use super::head;
-
 /// What [`WsSession::on_request`](crate::WsSession::on_request) decides.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -41,12 +39,11 @@ impl Answer {
 
     /// Adds a header to the response, such as `Set-Cookie` or `WWW-Authenticate`.
     ///
-    /// It leaves out those that belong to the handshake: `Connection`, `Upgrade`, `Host`, `Content-Length`,
+    /// These belong to the handshake: `Connection`, `Upgrade`, `Host`, `Content-Length`,
     /// `Transfer-Encoding`, and any that begins with `Sec-WebSocket-`.
+    /// Adding one is treated like a subprotocol that was not offered.
     pub fn header(mut self, name: HeaderName, value: HeaderValue) -> Answer {
-        if !head::is_reserved(&name) {
-            self.headers.append(name, value);
-        }
+        self.headers.append(name, value);
         self
     }
 

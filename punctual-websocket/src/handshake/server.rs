@@ -52,6 +52,9 @@ impl Handshake {
 impl Request {
     /// Returns the response that opens the WebSocket, unless the session has refused.
     pub(crate) fn respond(&mut self, answer: Answer) -> Result<Vec<u8>, Refusal> {
+        if answer.headers.keys().any(head::is_reserved) {
+            return Err(server_error("the session added a header that belongs to the handshake"));
+        }
         let protocol = match answer.decision {
             Decision::Accept { protocol } => protocol,
             Decision::Refuse(status) if status.is_informational() => {

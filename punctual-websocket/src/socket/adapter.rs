@@ -235,7 +235,7 @@ impl<S: WsSession> WsAdapter<S> {
     fn deliver(&mut self, conn: &mut Connection<'_>, message: Message) {
         self.with_session(conn, |session, ws| session.on_message(ws, &message));
         if message.frame().len() > STEP {
-            net::release(conn.context(), message.into_frame());
+            net::drop_in_steps(conn.context(), message.into_frame());
         }
     }
 
@@ -355,7 +355,7 @@ impl<S: WsSession> WsAdapter<S> {
 
 fn free(cx: &mut Context, spent: SpentBuffers) {
     for buffer in spent {
-        net::release(cx, buffer.into());
+        net::drop_in_steps(cx, buffer.into());
     }
 }
 

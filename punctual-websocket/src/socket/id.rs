@@ -33,3 +33,9 @@ impl From<ConnectionId> for WsId {
         WsId(id)
     }
 }
+
+impl From<WsId> for ConnectionId {
+    fn from(id: WsId) -> ConnectionId {
+        id.0
+    }
+}

@@ -20,9 +20,9 @@ mod sender;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use punctual::broadcast::{Channel, Delivery, Feed, WhenSlow};
+use punctual::broadcast::{Channel, Delivery, FeedId, WhenSlow};
 use punctual::net::{Connection, ConnectionTimer, SendError, Sender};
-use punctual::{Context, Handle};
+use punctual::{Context, Handle, Period};
 
 pub use self::adapter::WsAdapter;
 pub use self::id::WsId;
@@ -75,7 +75,7 @@ impl<'c> WebSocket<'_, 'c> {
     }
 
     /// The connection underneath: for its addresses, its TLS details, its counts, a merge delay, a rate limit,
-    /// `set_rebalancing`, `abort`, and the methods of a [`Feed`].
+    /// `set_rebalancing`, `abort`, and the methods of a [`FeedId`].
     ///
     /// Where a `WebSocket` has a method of its own, use that. Bytes that you send here are not framed.
     pub fn connection(&mut self) -> &mut Connection<'c> {
@@ -104,7 +104,7 @@ impl<'c> WebSocket<'_, 'c> {
     /// The feed pauses while the connection is backed up, moves with it, and ends with it. When the stream
     /// ends, this closes with [`NORMAL`](CloseCode::NORMAL). If the subscriber is [dropped](WhenSlow::Drop),
     /// it aborts the connection.
-    pub fn feed(&mut self, channel: &Channel<Message>, when_slow: WhenSlow) -> Feed {
+    pub fn feed(&mut self, channel: &Channel<Message>, when_slow: WhenSlow) -> FeedId {
         self.feed_with(channel, when_slow, |ws, delivery| match delivery {
             Delivery::Item(message) => _ = ws.send(message),
             // Once closing has begun, an abort would only lose the messages that were accepted.
@@ -120,7 +120,7 @@ impl<'c> WebSocket<'_, 'c> {
         channel: &Channel<T>,
         when_slow: WhenSlow,
         mut f: impl FnMut(&mut WebSocket<'_, '_>, Delivery<'_, T>) + Send + 'static,
-    ) -> Feed {
+    ) -> FeedId {
         let lend = self.reach.lend;
         channel.feed_with(self.conn, when_slow, move |conn, delivery| {
             let mut delivery = Some(delivery);
@@ -180,7 +180,7 @@ impl<'c> WebSocket<'_, 'c> {
     /// Like [`run_at`](Self::run_at), but fires every `period`, starting one period from now.
     pub fn run_every<S: WsSession>(
         &mut self,
-        period: Duration,
+        period: impl Into<Period>,
         mut f: impl FnMut(&mut S, &mut WebSocket<'_, '_>) + Send + 'static,
     ) -> ConnectionTimer {
         self.timer().every(period, move |session, ws, _| f(session, ws))
@@ -203,6 +203,10 @@ impl<'c> WebSocket<'_, 'c> {
 
     /// Moves the WebSocket to another loop, as [`Connection::move_to`] does, with its timers, its feeds and
     /// any message that is half there. In a session, write `move_to::<Self>`.
+    ///
+    /// # Panics
+    ///
+    /// If the session is not an `S`, that counts as its panic, at the time of the move.
     pub fn move_to<S: WsSession + Send>(&mut self, to: &Handle) {
         self.conn.move_to::<WsAdapter<S>>(to);
     }

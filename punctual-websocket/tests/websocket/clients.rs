@@ -39,7 +39,7 @@ fn opened(probe: Probe) -> Rig {
 
 #[test]
 fn the_request_has_the_path_the_subprotocols_and_the_headers() {
-    let settings = client().protocol("v2").unwrap().protocol("v1").unwrap();
+    let settings = client().offer_protocol("v2").unwrap().offer_protocol("v1").unwrap();
     let probe = Probe::new().open(|_, upgrade| {
         assert_eq!((upgrade.path(), upgrade.protocol()), ("/chat", Some("v1")));
         assert_eq!(upgrade.headers()["server"], "peer");
@@ -64,8 +64,8 @@ fn text_that_would_change_the_request_is_refused() {
         WsClient::new("peer", "/a b"),
         WsClient::new("peer", "/#\r\n"),
         WsClient::new("peer", "chat"),
-        client().protocol("a, b"),
-        client().protocol(""),
+        client().offer_protocol("a, b"),
+        client().offer_protocol(""),
         client().header("X\r\nY", "x"),
         client().header("X", "x\r\nY: y"),
         client().header("Sec-WebSocket-Extensions", "permessage-deflate"),

@@ -114,7 +114,6 @@ fn a_session_can_refuse_with_headers_of_its_own() {
     let probe = Probe::new().request(|_| {
         Answer::refuse(StatusCode::UNAUTHORIZED)
             .header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
-            .header(CONTENT_LENGTH, HeaderValue::from_static("7"))
     });
     let (head, reason) = refusal(probe, REQUEST);
     let expected = "HTTP/1.1 401 Unauthorized\r\nConnection: close\r\nContent-Length: 0\r\n\
@@ -142,6 +141,7 @@ fn an_answer_that_cannot_be_given_gets_500() {
         Answer::accept_protocol("V1"),
         Answer::accept_protocol("v1\r\nSet-Cookie: stolen"),
         Answer::refuse(StatusCode::SWITCHING_PROTOCOLS),
+        Answer::accept().header(CONTENT_LENGTH, HeaderValue::from_static("7")),
     ] {
         let probe = Probe::new().request(move |_| answer.clone());
         let (head, reason) = refusal(probe, &with_header("Sec-WebSocket-Protocol: v1"));

@@ -9,7 +9,7 @@ use std::panic::{self, AssertUnwindSafe};
 use super::callback::{Named, RunOnce};
 use super::panics::PanicPayload;
 use super::recorder::SpanKind;
-use super::{AfterPanic, Context, Panic, PanicEnds};
+use super::{AfterPanic, CaughtPanic, Context, PanicEnds};
 
 impl Context {
     /// Calls a callback. Returns `None` if it panicked, or if an earlier one has forked and this is the
@@ -93,7 +93,7 @@ impl Context {
 
     /// Tells the hook of a panic when the current batch ends. A layer may have its state borrowed now.
     #[cold]
-    pub(super) fn defer_panic_hook(&mut self, panic: Panic) {
+    pub(super) fn defer_panic_hook(&mut self, panic: CaughtPanic) {
         if self.panics.has_hook() {
             self.defer(move |cx| _ = cx.call_panic_hook(&panic));
         }
@@ -112,7 +112,7 @@ impl Context {
     }
 
     #[cold]
-    fn call_panic_hook(&mut self, panic: &Panic) -> AfterPanic {
+    fn call_panic_hook(&mut self, panic: &CaughtPanic) -> AfterPanic {
         let Some(hook) = self.panics.take_hook() else { return AfterPanic::Remove };
         let answer = self.catch_panic(PanicEnds::Call, || "the panic hook", |cx| hook(cx, panic));
         self.panics.return_hook(hook);

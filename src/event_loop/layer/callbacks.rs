@@ -5,7 +5,7 @@ use crate::event_loop::Context;
 #[cfg(any(feature = "broadcast", feature = "net", feature = "task"))]
 use crate::event_loop::PanicEnds;
 #[cfg(feature = "task")]
-use crate::event_loop::{Panic, panics::PanicPayload, recorder::SpanKind};
+use crate::event_loop::{CaughtPanic, panics::PanicPayload, recorder::SpanKind};
 
 impl Context {
     /// Calls the user's `f` under its own type name.
@@ -48,7 +48,7 @@ impl Context {
     #[cfg(feature = "task")]
     pub(crate) fn announce_future_panic(&mut self, future: &'static str, payload: &PanicPayload) {
         let message = crate::util::panic_message(&**payload).map(str::to_owned);
-        self.defer_panic_hook(Panic { message, callback: future, ends: PanicEnds::Future });
+        self.defer_panic_hook(CaughtPanic { message, callback: future, ends: PanicEnds::Future });
     }
 
     /// Logs and counts a future's panic that nobody has claimed, and applies the panic policy to it.

@@ -59,13 +59,13 @@ pub(super) fn free(cx: &mut Context, buffer: Vec<u8>) {
 /// - freeing a large buffer whose last reference is a slice of up to 4 KiB that was never queued;
 /// - growing or trimming the input that a filter leaves unused, which TLS keeps to about one record.
 #[inline]
-pub fn release(cx: &mut Context, bytes: Bytes) {
+pub fn drop_in_steps(cx: &mut Context, bytes: Bytes) {
     if let Some(buffer) = reclaim(cx, bytes) {
         free(cx, buffer);
     }
 }
 
-/// Like [`release`], for bytes from a queue. The small buffers of a long queue add up to a large
+/// Like [`drop_in_steps`], for bytes from a queue. The small buffers of a long queue add up to a large
 /// block, which the allocator would give back with the last of them.
 pub(super) fn release_queued(cx: &mut Context, bytes: Bytes) {
     if let Some(large) = release_unless_large(cx, bytes) {

@@ -36,7 +36,7 @@ pub use connection::{
 };
 pub use filter::{Decoded, Filter};
 pub use framing::{Framing, Prefix};
-pub use freeing::release;
+pub use freeing::drop_in_steps;
 pub use id::ConnectionId;
 pub use limits::{AfterTimeout, TimeoutKind};
 pub use owner::TcpStats;

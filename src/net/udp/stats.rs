@@ -41,7 +41,7 @@ pub struct UdpStats {
     /// The total size of the datagrams taken from the system.
     pub bytes_received: u64,
     /// Sent, but not reported to [`on_sent`](super::UdpSocket::on_sent), because no timestamp came.
-    pub stamps_missed: u64,
+    pub timestamps_missed: u64,
     /// The bytes left in the send queue after the latest flush, and those that
     /// [wait for their times](super::UdpSocket::send_at).
     pub queued_bytes: usize,
@@ -67,7 +67,7 @@ pub(super) struct Counters {
     pub(super) control_truncated: Counter,
     pub(super) bytes_sent: Counter,
     pub(super) bytes_received: Counter,
-    pub(super) stamps_missed: Counter,
+    pub(super) timestamps_missed: Counter,
     pub(super) queued_bytes: Counter,
     pub(super) forwarded: Counter,
     pub(super) steered: Counter,
@@ -127,7 +127,7 @@ impl Counters {
             overflowed,
             bytes_sent: self.bytes_sent.get(),
             bytes_received: self.bytes_received.get(),
-            stamps_missed: self.stamps_missed.get(),
+            timestamps_missed: self.timestamps_missed.get(),
             queued_bytes: self.queued_bytes.get() as usize,
             forwarded: self.forwarded.get(),
             steered: self.steered.get() as usize,

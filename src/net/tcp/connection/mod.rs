@@ -43,7 +43,7 @@ use super::id::ConnectionId;
 use super::machine::{FilePart, Machine};
 use super::owner::ServerRegistry;
 use crate::net::{Address, BorrowedSocket, CloseReason, Rate};
-use crate::{Context, Handle, sys};
+use crate::{Context, Handle, Period, sys};
 
 /// An open connection, lent to a [`Session`]'s method together with its loop.
 ///
@@ -373,7 +373,7 @@ impl Connection<'_> {
     /// ```
     pub fn run_every<S: Session>(
         &mut self,
-        period: Duration,
+        period: impl Into<Period>,
         mut f: impl FnMut(&mut S, &mut Connection<'_>) + Send + 'static,
     ) -> ConnectionTimer {
         self.timer().every(period, move |session, conn, _| f(session, conn))

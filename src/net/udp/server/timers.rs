@@ -71,7 +71,7 @@ impl Peer<'_> {
     /// ticks that a stall has missed.
     pub fn run_every<S: UdpSession>(
         &mut self,
-        period: Duration,
+        period: impl Into<Period>,
         mut f: impl FnMut(&mut S, &mut Peer<'_>) + Send + 'static,
     ) -> PeerTimer {
         self.timer().every(period, move |session, peer, _| f(session, peer))

@@ -23,7 +23,7 @@ impl UdpSocket {
     ///
     /// A datagram gets no timestamp if the host drops it, if its network driver makes none, or if
     /// the socket's receive buffer is full, since that is where timestamps wait. After a second, it
-    /// is counted in [`stamps_missed`](crate::net::UdpStats::stamps_missed). Before Linux 6.13, so are
+    /// is counted in [`timestamps_missed`](crate::net::UdpStats::timestamps_missed). Before Linux 6.13, so are
     /// those sent between a failed send and the last timestamp from before it.
     ///
     /// Timestamps are collected after every send, which costs one more system call. At most 16 MiB of
@@ -121,7 +121,7 @@ impl UdpSocket {
         if let Err(error) = self.resync_system_counter(&mut awaited, is_empty) {
             counters.note_error(&error);
         }
-        counters.stamps_missed.add(awaited.take_missed());
+        counters.timestamps_missed.add(awaited.take_missed());
         if stamped > 0 {
             self.report_sent(cx, stamped);
         }

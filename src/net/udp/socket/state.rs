@@ -289,7 +289,7 @@ impl SocketState {
         if let Some(stamps) = self.stamps.get() {
             let mut awaited = stamps.awaited.borrow_mut();
             awaited.give_up_on_all();
-            self.counters.stamps_missed.add(awaited.take_missed());
+            self.counters.timestamps_missed.add(awaited.take_missed());
         }
     }
 }

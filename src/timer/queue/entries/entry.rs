@@ -4,7 +4,7 @@ use crate::timer::queue::packed_precision::PackedPrecision;
 use crate::timer::time::Time;
 
 /// Names one timer of a queue, and never another. The queue's user holds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key {
     pub(super) index: u32,
     pub(super) generation: u32,

@@ -118,7 +118,7 @@ impl Io for Driver<'_> {
 
     #[inline]
     fn release(&mut self, bytes: Bytes) {
-        freeing::release(self.cx, bytes);
+        freeing::drop_in_steps(self.cx, bytes);
     }
 
     #[inline]

@@ -65,7 +65,7 @@ impl<'a> Driver<'a> {
             self.cx.contain(|cx| Driver { cx, conn: self.conn }.send_all(&mut buffers));
         }
         for refused in buffers {
-            freeing::release(self.cx, refused);
+            freeing::drop_in_steps(self.cx, refused);
         }
         if let Some(request) = request {
             self.carry_out(request);
