@@ -17,7 +17,9 @@
 //! [`diagnose`] says why a timer was late. Each other module needs the cargo feature of its name:
 //! `broadcast`, `hyper`, `net`, `pace`, `process`, `signal`, `sim` or `task`. The `tokio` feature gives
 //! `task`'s streams tokio's I/O traits, `handover` lets a new process take over `net`'s servers, and `trace`
-//! writes the flight recorder out. None is on by default. The manual is in the source's `docs` folder.
+//! writes the flight recorder out. None is on by default.
+//!
+//! The manual is in the source's `docs` folder. Start with `guide.md`, which builds a server step by step.
 
 #![deny(unsafe_code)]
 #![deny(clippy::print_stdout, clippy::print_stderr, clippy::exit)]
@@ -77,9 +79,12 @@ pub use util::Payload;
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
-    #[cfg(feature = "net")]
+    #[cfg(all(feature = "broadcast", feature = "signal", feature = "sim", unix))]
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+    #[cfg(all(feature = "net", unix))]
+    #[doc = include_str!("../docs/production.md")]
+    struct Production;
     #[doc = include_str!("../docs/embedding.md")]
     struct Embedding;
     #[doc = include_str!("../docs/timers.md")]
