@@ -36,6 +36,8 @@ impl Simulation {
     }
 
     /// Resets both ends of each connection between two hosts, as a firewall might.
+    ///
+    /// That includes one that is in its handshake or has been closed. An attempt to connect is refused.
     pub fn reset(&mut self, a: Host, b: Host) {
         self.both_ways("reset", a, b, Kernel::reset_streams);
     }
