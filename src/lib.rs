@@ -85,6 +85,8 @@ mod manual {
     #[cfg(all(feature = "net", unix))]
     #[doc = include_str!("../docs/production.md")]
     struct Production;
+    #[doc = include_str!("../docs/loop.md")]
+    struct Loop;
     #[doc = include_str!("../docs/embedding.md")]
     struct Embedding;
     #[doc = include_str!("../docs/timers.md")]

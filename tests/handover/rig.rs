@@ -33,6 +33,10 @@ pub(crate) struct Generation {
     pub(crate) handover: Handover,
     pub(crate) events: Receiver<Event>,
     reported: Receiver<Result<(), String>>,
+    #[cfg_attr(
+        any(not(target_os = "linux"), punctual_portable),
+        expect(dead_code, reason = "it only keeps the loops running")
+    )]
     pub(crate) pool: Pool,
 }
 
