@@ -7,8 +7,11 @@
 //! The seed fixes each actor's choices, but not how the threads interleave.
 
 mod connections;
+mod counting;
+mod handovers;
 mod ledger;
 mod media;
+mod payload;
 mod process;
 mod recorder;
 mod roaming;
@@ -17,6 +20,7 @@ mod scenario;
 mod tasks;
 mod timers;
 mod usage;
+mod websockets;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -54,7 +58,7 @@ fn main() -> ExitCode {
 
     let reports = Ledger::default();
     let start = Instant::now();
-    // Half the rounds share one pool, so that a leak inside a loop adds up.
+    // A third of the rounds share one pool, so that a leak inside a loop adds up.
     let lasting = scenario::pool(&reports);
     let mut tally = Tally::default();
     let mut usages = Vec::new();
@@ -68,10 +72,11 @@ fn main() -> ExitCode {
         tally.take(&reports);
         tally.take(&scenario::run_and_shut_down(scenario::pool(&reports), &reports, &mut random));
         tally.take(&reports);
+        tally.take(&handovers::run(&lasting, &mut random));
         usage::wait_for_threads(threads);
         usages.push(Usage::now());
     }
-    println!("{} rounds\n{tally}", 2 * usages.len());
+    println!("{} rounds\n{tally}", 3 * usages.len());
     if let Some(fact) = tally.missing() {
         panic!("the run was too short for any {fact:?}");
     }

@@ -36,6 +36,16 @@ impl Round {
         self.is_over.store(true, SeqCst);
     }
 
+    /// Has the actors finish what they have begun, and stops nothing under them.
+    pub(crate) fn wind_down(&self) {
+        self.is_over.store(true, SeqCst);
+    }
+
+    /// The same round, for servers that are on other loops.
+    pub(crate) fn on(&self, loops: LoopGroup) -> Round {
+        Round { loops, ..self.clone() }
+    }
+
     /// Whether the actors should go on.
     pub(crate) fn is_on(&self) -> bool {
         !self.is_over.load(SeqCst)

@@ -4,13 +4,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use punctual::net::TcpServer;
+use punctual::net::{TcpServer, UdpServer};
 use punctual::{EventLoop, Handle, LoopGroup, Pool};
 
 use crate::connections::{self, Streams};
 use crate::ledger::{Fact, Ledger};
 use crate::round::{PATIENCE, Round, millis};
-use crate::{media, process, recorder, roaming, tasks, timers};
+use crate::{counting, media, process, recorder, roaming, tasks, timers, websockets};
 
 pub(crate) fn pool(reports: &Ledger) -> Pool {
     let options = EventLoop::builder().task_limit(500).diagnostics(recorder::diagnostics(reports));
@@ -56,11 +56,13 @@ fn run(
     loops: LoopGroup,
     reports: &Ledger,
     random: &mut Rng,
-    stop: impl FnOnce(&[TcpServer]),
+    stop: impl FnOnce(&[&TcpServer]),
 ) -> (Ledger, Streams) {
     let round = &Round::new(loops, reports.clone());
     let streams = Streams::default();
     let servers = &[false, true].map(|is_tls| connections::serve(round, &streams, is_tls));
+    let websocket_server = &websockets::serve(round);
+    let counting_server = counting::serve(round, UdpServer::bind("127.0.0.1:0").unwrap(), false);
     let keyed_server = roaming::serve(round);
     let (publisher, udp_server) = media::start(round, random);
     timers::start_churn(round, random);
@@ -86,12 +88,24 @@ fn run(
             let random = random.fork();
             scope.spawn(move || roaming::visit(round, server, random));
         }
+        for _ in 0..2 {
+            let server = counting_server.local_addr();
+            let random = random.fork();
+            scope.spawn(move || counting::visit(round, server, random));
+        }
+        for _ in 0..2 {
+            let server = websocket_server.local_addr().as_ip().unwrap();
+            let random = random.fork();
+            scope.spawn(move || websockets::visit(round, server, random));
+        }
         scope.spawn(move || media::publish(round, publisher));
         thread::sleep(millis(random, 200..1_200));
-        round.end(|| stop(servers));
+        round.end(|| stop(&[&servers[0], &servers[1], websocket_server]));
     });
     udp_server.shutdown();
     keyed_server.shutdown();
+    counting_server.shutdown();
+    round.ledger.note_many(Fact::DatagramForwarded, counting_server.stats().forwarded as usize);
     assert_eq!(reports.count(Fact::StuckCallbackNamed), round.ledger.count(Fact::CallbackStuck));
     (round.ledger.clone(), streams)
 }
@@ -119,5 +133,6 @@ fn assert_accounted(ledger: &Ledger, streams: &Streams) {
     ledger.assert_balanced(ConnectionOpened, &[ConnectionClosed]);
     ledger.assert_balanced(ItemDelivered, &[PacketPaced, PacketDropped]);
     ledger.assert_balanced(PeerOpened, &[PeerClosed]);
+    ledger.assert_balanced(WebSocketMade, &[WebSocketClosed]);
     streams.assert_accounted(ledger);
 }

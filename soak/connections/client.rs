@@ -10,10 +10,11 @@ use punctual::net::TcpServer;
 use socket2::SockRef;
 
 use super::mask::Masked;
-use super::payload::{Upgrade, assert_follow, bytes, upgrade_of};
 use super::streams::Streams;
 use super::tls::Secured;
+use super::upgrade::{Upgrade, upgrade_of};
 use super::wire::{Bare, Wire};
+use crate::payload::{assert_follow, bytes};
 use crate::round::{PATIENCE, Round, millis};
 
 /// Makes one connection after another, until the round is over.
@@ -88,7 +89,9 @@ impl Client<'_> {
 
     /// Writes and reads at random, now and then resets or stalls, and at last ends the stream.
     fn talk(&mut self, wire: &mut dyn Wire, random: &mut Rng) -> io::Result<()> {
-        for _ in 0..random.u8(..20) {
+        // On a slow machine, only a short stream reaches its end within a round.
+        let most = if random.bool() { 2 } else { 20 };
+        for _ in 0..random.u8(..most) {
             match random.u8(..100) {
                 0..3 => {
                     SockRef::from(self.socket).set_linger(Some(Duration::ZERO))?;

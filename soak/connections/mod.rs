@@ -6,15 +6,16 @@
 
 mod client;
 mod mask;
-mod payload;
 mod server;
 mod streams;
 mod tls;
+mod upgrade;
 mod wire;
 
 pub(crate) use client::visit;
 pub(crate) use server::serve;
 pub(crate) use streams::Streams;
+pub(crate) use wire::Bare;
 
 /// The size of each of the two blocking pools: that of TLS handshakes, and that of masks.
 pub(crate) const BLOCKING_THREADS: usize = 2;

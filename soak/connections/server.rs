@@ -9,10 +9,11 @@ use punctual::net::{CloseReason, Connection, Session, TcpServer};
 use punctual_rustls::Tls;
 
 use super::mask::Mask;
-use super::payload::{Upgrade, assert_follow, upgrade_of};
 use super::streams::Streams;
 use super::tls::{SERVER_NAME, accept_tls};
+use super::upgrade::{Upgrade, upgrade_of};
 use crate::ledger::Fact;
+use crate::payload::assert_follow;
 use crate::round::Round;
 
 pub(crate) fn serve(round: &Round, streams: &Streams, is_tls: bool) -> TcpServer {

@@ -10,7 +10,7 @@ pub(super) trait Wire: Read + Write {
 }
 
 /// A socket whose calls go on after the process has been stopped, and whose reads must not time out.
-pub(super) struct Bare<'a>(pub(super) &'a TcpStream);
+pub(crate) struct Bare<'a>(pub(crate) &'a TcpStream);
 
 impl Read for Bare<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
