@@ -128,7 +128,7 @@ impl UdpSession for Counter {
 
     fn save(&self, _: &mut Peer<'_>) -> Option<Vec<u8>> {
         // The datagrams of a session that stays are relayed to it.
-        if self.latest.key % 5 == 0 || self.posts > 0 {
+        if self.latest.key.is_multiple_of(5) || self.posts > 0 {
             self.round.ledger.note(Fact::PeerKeptBack);
             return None;
         }

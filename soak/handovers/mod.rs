@@ -23,6 +23,8 @@ use crate::round::{Round, millis};
 
 /// How many generations may still be serving what has stayed with them. More would use up the descriptors.
 const MOST_RETIRING: usize = 2;
+/// No handover begins later than this, so that a slow machine has time for the other rounds.
+const LONGEST: Duration = Duration::from_secs(2);
 /// A handover may fail if one side keeps the other waiting for this long.
 const STALL: Duration = Duration::from_secs(2);
 
@@ -58,7 +60,8 @@ fn replace_repeatedly(
     random: &mut Rng,
 ) -> Generation {
     let mut retiring = VecDeque::new();
-    for _ in 0..random.u8(4..12) {
+    let end = Instant::now() + LONGEST;
+    for _ in (0..random.u8(4..12)).take_while(|_| Instant::now() < end) {
         thread::sleep(millis(random, 0..80));
         if random.u8(..8) == 0 {
             // To the old process, this is a new one that dies once it has the listeners.

@@ -47,8 +47,11 @@ impl WsSession for Echo {
         assert!(is_expected, "message {} of {plan:?} is wrong", self.received);
         self.received += 1;
         // What waits in a sender must still go out before the close frame.
-        let is_sent =
-            if plan.seed % 3 == 0 { ws.sender().send(message).is_ok() } else { ws.send(message) };
+        let is_sent = if plan.seed.is_multiple_of(3) {
+            ws.sender().send(message).is_ok()
+        } else {
+            ws.send(message)
+        };
         assert!(is_sent || self.round.is_ending());
         if self.received == plan.messages && plan.ending == Ending::ServerCloses {
             ws.close(CloseCode::NORMAL, "");
