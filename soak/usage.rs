@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use crate::connections::BLOCKING_THREADS;
 use crate::round::PATIENCE;
 
+/// The threads of the two blocking pools, and the one that steers UDP peers.
+const MOST_BLOCKING: usize = 2 * BLOCKING_THREADS + 1;
+
 fn thread_names() -> Vec<String> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap();
     tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("comm")).ok()).collect()
@@ -24,7 +27,7 @@ pub(crate) fn wait_for_threads(expected: usize) {
     loop {
         let names = thread_names();
         let blocking = names.iter().filter(|name| name.starts_with("punctual-block")).count();
-        if names.len() - blocking == expected && blocking <= 2 * BLOCKING_THREADS {
+        if names.len() - blocking == expected && blocking <= MOST_BLOCKING {
             return;
         }
         assert!(start.elapsed() < PATIENCE, "expected {expected} threads: {names:?}");

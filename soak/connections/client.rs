@@ -97,7 +97,7 @@ impl Client<'_> {
                     SockRef::from(self.socket).set_linger(Some(Duration::ZERO))?;
                     return Err(ErrorKind::ConnectionAborted.into());
                 }
-                3..5 => {
+                3..8 => {
                     // On a busy machine, the first write to time out may not mean full buffers.
                     let mut timeouts = 0;
                     while self.written - self.read < 8 << 20 && timeouts < 3 {

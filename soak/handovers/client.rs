@@ -6,8 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use socket2::SockRef;
 
-use super::echo::RECORD;
+use super::echo::{RECORD, SEND_BUFFER};
 use crate::connections::Bare;
 use crate::ledger::Fact;
 use crate::payload::{assert_follow, bytes};
@@ -17,6 +18,7 @@ pub(super) fn visit(round: &Round, server: SocketAddr, mut random: Rng) {
     while round.is_on() {
         let socket = TcpStream::connect(server).expect("no generation was listening");
         socket.set_nodelay(true).unwrap();
+        SockRef::from(&socket).set_send_buffer_size(SEND_BUFFER).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
         round.ledger.note(Fact::LongStreamBegun);

@@ -13,6 +13,9 @@ use crate::round::{PATIENCE, Round};
 /// Only whole records of this size are echoed, so most connections have unused input when they are handed over.
 pub(super) const RECORD: usize = 100;
 
+/// Small, so that it soon fills. With less, each segment would wait for a delayed acknowledgement.
+pub(super) const SEND_BUFFER: usize = 128 << 10;
+
 /// A server that `refuses` restores no session.
 pub(super) fn serve(round: &Round, builder: TcpServerBuilder, refuses: bool) -> TcpServer {
     let shared = round.clone();
@@ -20,7 +23,7 @@ pub(super) fn serve(round: &Round, builder: TcpServerBuilder, refuses: bool) -> 
         shared.ledger.note(Fact::SessionMade);
         Echo { round: shared.clone(), refuses, stage: Stage::Made, seed: None, echoed: 0 }
     };
-    let builder = builder.send_buffer_size(32 << 10).send_timeout(PATIENCE);
+    let builder = builder.send_buffer_size(SEND_BUFFER).send_timeout(PATIENCE);
     builder.serve(round.loops.clone(), make).unwrap()
 }
 
