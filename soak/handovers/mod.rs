@@ -63,7 +63,7 @@ fn replace_repeatedly(
     let end = Instant::now() + LONGEST;
     for _ in (0..random.u8(4..12)).take_while(|_| Instant::now() < end) {
         thread::sleep(millis(random, 0..80));
-        if random.u8(..8) == 0 {
+        if random.u8(..4) == 0 {
             // To the old process, this is a new one that dies once it has the listeners.
             drop(Handover::at(path).unwrap());
             round.ledger.note(Fact::HandoverAbandoned);
