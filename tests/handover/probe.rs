@@ -161,6 +161,7 @@ impl UdpSession for Probe {
             "route" => peer.set_route(peer.route()),
             "sender" => self.tell(Event::PeerSender(peer.sender())),
             "close" => peer.close(),
+            "slow" => std::thread::sleep(crate::common::MS),
             _ => {}
         }
         peer.send(self.answer(request).as_bytes());

@@ -16,6 +16,10 @@ fn sender_of(generation: &Generation, peer: &mut UdpPeer) -> PeerSender {
     generation.event(|event| if let Event::PeerSender(it) = event { Some(it) } else { None })
 }
 
+fn copy(peer: &UdpPeer) -> UdpPeer {
+    UdpPeer { socket: peer.socket.try_clone().unwrap(), key: peer.key.clone(), count: 0 }
+}
+
 #[test]
 fn sessions_go_on_whatever_the_numbers_of_loops() {
     let folder = Folder::new();
@@ -153,11 +157,6 @@ fn datagrams_that_come_during_the_exchange_are_delivered_in_order() {
     let old = folder.start(1);
     let mut known = old.peer("known");
     let mut stranger = UdpPeer::new(old.udp.local_addr(), "stranger");
-    let copy = |peer: &UdpPeer| UdpPeer {
-        socket: peer.socket.try_clone().unwrap(),
-        key: peer.key.clone(),
-        count: 0,
-    };
     let senders = [copy(&known), copy(&stranger)];
     stand_between(&folder.file("near"), folder.path(), move |step| {
         let request = match step {
@@ -173,6 +172,34 @@ fn datagrams_that_come_during_the_exchange_are_delivered_in_order() {
 
     for peer in [&mut known, &mut stranger] {
         assert_eq!(["frozen", "held", "unread"].map(|request| peer.expect(request)), [2; 3]);
+    }
+}
+
+#[test]
+fn datagrams_stay_in_order_when_sockets_that_shared_a_loop_get_one_each() {
+    let folder = Folder::new();
+    let first = folder.start_with(1, Options { loops: 3, ..Options::default() });
+    let old = folder.start_with(2, Options { loops: 1, ..Options::default() });
+    first.exit();
+    let mut peers: Vec<_> = (0..20).map(|key| old.peer(key)).collect();
+    let senders: Vec<_> = peers.iter().map(copy).collect();
+    stand_between(&folder.file("near"), folder.path(), move |step| {
+        let requests: &[&str] = match step {
+            Step::Old(FromOld::Sessions { .. }) => &["slow"; 3],
+            Step::Old(FromOld::Released) => &["unread"],
+            _ => return Verdict::Pass,
+        };
+        for peer in &senders {
+            requests.iter().for_each(|request| peer.send(request));
+        }
+        Verdict::Pass
+    });
+    let options = Options { loops: 3, ..Options::default() };
+    let _new = Generation::begin(&folder.file("near"), 3, options).unwrap();
+
+    for peer in &mut peers {
+        let requests = ["slow", "slow", "slow", "unread"];
+        assert_eq!(requests.map(|request| peer.expect(request)), [3; 4]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! A filter is invisible: a random script has the same outcome with no filter, with TLS, and with a stack.
 //!
-//! Each run is a simulation, with the real driver. `SEEDS=1000..5000` chooses the seeds.
+//! Each run is a simulation, with the real driver. `SEEDS=1000..5000` chooses the seeds. A difference is excused
+//! only if the plain run shows it too, with other latencies or socket buffers.
 
 #[path = "../common/configs.rs"]
 mod configs;

@@ -136,15 +136,8 @@ impl UdpArrival {
         ask_all(&self.directory, |cx, shard, done| {
             freezing::settle_each(cx, shard, Which::All, Shard::thaw_restored, done)
         });
-        let deliver = |(index, parcels)| {
-            ask(&self.directory, index, move |cx, shard, done| {
-                holding::deliver_and_read(cx, shard, parcels, done)
-            })
-        };
-        let asked: Vec<_> = self.directory.every_loop().zip(self.held).map(deliver).collect();
-        for delivered in asked {
-            _ = delivered.recv();
-        }
+        let held = self.directory.every_loop().zip(self.held).collect();
+        holding::deliver_and_read(&self.directory, held);
     }
 
     fn release(&self, which: Which) {

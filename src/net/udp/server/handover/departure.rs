@@ -240,14 +240,7 @@ impl Drop for UdpDeparture {
             }
         };
         self.directory.relay.set_successor(None);
-        let deliver = |(index, parcels)| {
-            ask(&self.directory, index, move |cx, shard, done| {
-                holding::deliver_and_read(cx, shard, parcels, done)
-            })
-        };
-        for delivered in held.into_iter().map(deliver).collect::<Vec<_>>() {
-            _ = delivered.recv();
-        }
+        holding::deliver_and_read(&self.directory, held);
         ask::<()>(&self.directory, FIRST_LOOP, |_, shard, _| {
             shard.claims.borrow_mut().refuses_claims = false;
         });
