@@ -1,14 +1,16 @@
-//! Measures punctual beside its peers. `docs/benchmarks.md` describes each row.
+//! Measures punctual beside its peers. `docs/benchmarks.md` has the method.
 
 mod load;
 mod measure;
 mod namespace;
+mod page;
 mod peers;
 mod plot;
 mod report;
 mod row;
 mod rows;
 mod runner;
+mod summary;
 mod tls;
 mod websocket;
 
@@ -35,6 +37,10 @@ struct Args {
     /// Draw the lateness of idle, part-busy, tcp-flood and udp-flood-1200 to this SVG file.
     #[arg(long)]
     plot: Option<PathBuf>,
+
+    /// Replace these rows' sections in this page, and the summary in the benchmarks.md beside it.
+    #[arg(long, conflicts_with = "only")]
+    write: Option<PathBuf>,
 
     /// Run just this contender, once and in this process, and print JSON. For profilers too.
     #[arg(long, requires = "rows")]
@@ -68,7 +74,15 @@ fn main() -> Result<()> {
     if let Some(contender) = args.only {
         return runner::run_here(&rows[0], &contender, args.size);
     }
+    if let Some(path) = &args.write {
+        // A wrong path should fail now, and not after an hour.
+        page::read(path)?;
+    }
     let results = runner::run_all(&rows, args.rounds, args.count)?;
-    print!("{}", report::tables(&rows, &results));
+    let sections = report::sections(&rows, &results, &measure::processor()?, args.rounds);
+    print!("{sections}");
+    if let Some(path) = &args.write {
+        page::write(path, &sections)?;
+    }
     args.plot.map_or(Ok(()), |path| plot::lateness(&rows, &results, &path))
 }

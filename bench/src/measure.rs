@@ -69,6 +69,12 @@ pub fn resident_bytes_of(process: u32) -> Result<f64> {
     Ok(pages * rustix::param::page_size() as f64)
 }
 
+pub fn processor() -> Result<String> {
+    let info = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    Ok(model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()).to_owned())
+}
+
 #[derive(Clone, Copy)]
 pub enum Core {
     First,

@@ -22,14 +22,17 @@ const CONTROLS: [&str; 2] = [FLOOR, "no spinning"];
 /// In µs. A timer that was early is drawn at the left edge.
 const LEAST: f64 = 0.1;
 const MOST: f64 = 100_000.0;
-/// Grey, and Okabe and Ito's colours, which the colour-blind can tell apart. A contender has the
-/// colour of the longest of these names that starts its own.
-const COLOURS: [(&str, RGBColor); 8] = [
+/// Grey, Okabe and Ito's colours, and three of Tol's, all chosen for the colour-blind. A contender
+/// has the colour of the longest of these names that starts its own.
+const COLOURS: [(&str, RGBColor); 11] = [
     ("punctual", RGBColor(0, 114, 178)),
     ("punctual exact", RGBColor(86, 180, 233)),
     ("punctual through a Handle", RGBColor(153, 153, 153)),
     ("bare", RGBColor(0, 0, 0)),
     ("tokio", RGBColor(213, 94, 0)),
+    ("tokio with a timerfd", RGBColor(136, 34, 85)),
+    ("Asio", RGBColor(153, 153, 51)),
+    ("compio", RGBColor(51, 34, 136)),
     ("calloop", RGBColor(0, 158, 115)),
     ("libuv", RGBColor(204, 121, 167)),
     ("libevent", RGBColor(230, 159, 0)),
@@ -41,7 +44,7 @@ pub fn percentiles(late_micros: &[f64]) -> Sample {
 }
 
 pub fn lateness(rows: &[Row], results: &Results, path: &Path) -> Result<()> {
-    let whole = SVGBackend::new(path, (960, 760)).into_drawing_area();
+    let whole = SVGBackend::new(path, (960, 808)).into_drawing_area();
     whole.fill(&WHITE)?;
     let (panels, key) = whole.split_vertically(720);
     let mut drawn = Vec::new();
@@ -96,11 +99,12 @@ fn panel(area: &Area<'_>, title: &str, row: &Row, results: &Results) -> Result<V
 }
 
 fn legend(area: &Area<'_>, drawn: &[&str]) -> Result<()> {
-    let mut x = 24;
-    for (name, colour) in COLOURS.into_iter().filter(|it| drawn.contains(&it.0)) {
-        area.draw(&PathElement::new([(x, 16), (x + 24, 16)], stroke(name, colour)))?;
-        area.draw(&Text::new(name, (x + 30, 10), ("sans-serif", 17)))?;
-        x += 48 + 7 * name.len() as i32;
+    const COLUMNS: i32 = 4;
+    let entries = COLOURS.into_iter().filter(|it| drawn.contains(&it.0));
+    for (index, (name, colour)) in (0..).zip(entries) {
+        let (x, y) = (24 + 236 * (index % COLUMNS), 16 + 24 * (index / COLUMNS));
+        area.draw(&PathElement::new([(x, y), (x + 24, y)], stroke(name, colour)))?;
+        area.draw(&Text::new(name, (x + 30, y - 6), ("sans-serif", 17)))?;
     }
     Ok(())
 }

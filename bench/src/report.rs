@@ -1,17 +1,21 @@
-//! The results as Markdown tables.
+//! The results as Markdown, with a section for each row.
 
-use crate::plot;
 use crate::row::{Bound, Results, Row, Series, Target};
+use crate::{plot, runner};
 
-pub fn tables(rows: &[Row], results: &Results) -> String {
+pub fn sections(rows: &[Row], results: &Results, processor: &str, rounds: u32) -> String {
     let mut text = String::new();
     for row in rows {
-        text += &format!("### {}\n\n{}\n", row.name, figures(row, results));
+        text += &format!("\n## {}\n\n{}\n\n", row.name, row.about);
+        text += &format!("Processor: {processor}. Rounds: {}.\n\n", runner::rounds_of(row, rounds));
+        text += &figures(row, results);
+        let targets = (row.targets)(row.name, results);
+        if !targets.is_empty() {
+            text += "\n";
+            text += &table(&["what", "found", "target", "met"], targets.into_iter().map(verdict));
+        }
     }
-    let targets = rows.iter().flat_map(|row| {
-        (row.targets)(row.name, results).into_iter().map(|target| verdict(row, target))
-    });
-    text + "### targets\n\n" + &table(&["row", "what", "found", "target", "met"], targets)
+    text
 }
 
 fn figures(row: &Row, results: &Results) -> String {
@@ -35,7 +39,7 @@ fn figures(row: &Row, results: &Results) -> String {
     table(&header, lines)
 }
 
-fn verdict(row: &Row, Target { what, found, bound }: Target) -> Vec<String> {
+fn verdict(Target { what, found, bound }: Target) -> Vec<String> {
     let (bound, met) = match bound {
         Bound::AtLeast(least) => (format!("≥ {least}"), found >= least),
         Bound::AtMost(most) => (format!("≤ {most}"), found <= most),
@@ -46,7 +50,7 @@ fn verdict(row: &Row, Target { what, found, bound }: Target) -> Vec<String> {
         _ if met && found.is_finite() => (round(found), "yes"),
         _ => (round(found), "**no**"),
     };
-    vec![row.name.into(), what, found, bound, met.into()]
+    vec![what, found, bound, met.into()]
 }
 
 fn spread(series: &Series) -> String {
@@ -60,7 +64,7 @@ fn round(value: f64) -> String {
     format!("{value:.*}", decimals.clamp(0.0, 3.0) as usize)
 }
 
-fn table(header: &[&str], lines: impl Iterator<Item = Vec<String>>) -> String {
+pub fn table(header: &[&str], lines: impl Iterator<Item = Vec<String>>) -> String {
     let head = format!("| {} |\n|{}\n", header.join(" | "), " --- |".repeat(header.len()));
     lines.fold(head, |text, cells| text + &format!("| {} |\n", cells.join(" | ")))
 }

@@ -14,6 +14,8 @@ pub fn sample<const N: usize>(figures: [(&str, f64); N]) -> Sample {
 
 pub struct Row {
     pub name: &'static str,
+    /// The workload and the method, for the page of results.
+    pub about: &'static str,
     /// How many operations a run makes.
     pub size: usize,
     pub margin: Margin,
@@ -49,6 +51,12 @@ pub const IN_TURNS: &str = "in turns";
 /// Separates a contender's name from a figure's, in the sample of several that took turns.
 const CREDIT: &str = " / ";
 
+/// Whether a contender is another library, and not punctual or a control.
+pub fn is_peer(name: &str) -> bool {
+    let is_control = name.starts_with("bare") || [FLOOR, "no spinning", "no timer"].contains(&name);
+    !name.starts_with("punctual") && !is_control
+}
+
 /// Marks the figures as those of one of several contenders that took turns.
 pub fn credited_to(name: &str, sample: Sample) -> Sample {
     sample.into_iter().map(|(figure, value)| (format!("{name}{CREDIT}{figure}"), value)).collect()
@@ -68,6 +76,10 @@ pub enum Bound {
 
 pub fn target(what: &str, found: f64, bound: Bound) -> Target {
     Target { what: what.to_owned(), found, bound }
+}
+
+pub fn no_targets(_: &str, _: &Results) -> Vec<Target> {
+    Vec::new()
 }
 
 /// Every round's value of one figure.
@@ -143,7 +155,6 @@ impl Results {
 
     /// The library, other than punctual, with the lowest median.
     pub fn best_peer(&self, row: &str, figure: &str) -> &str {
-        let is_peer = |name: &str| !name.starts_with("punctual") && !name.starts_with("bare");
         let peers =
             self.0.iter().filter(|it| it.is(row, &it.contender, figure) && is_peer(&it.contender));
         let best = peers.min_by(|a, b| a.quantile(0.5).total_cmp(&b.quantile(0.5)));

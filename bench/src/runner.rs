@@ -5,6 +5,8 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::peers::can_run;
+use crate::peers::uring::COMPIO;
 use crate::row::{Margin, Results, Row, Sample, sample};
 
 /// A close call gets this many times the rounds, each short, so that the noise falls on all alike.
@@ -13,7 +15,8 @@ const CLOSE_CALL: u32 = 8;
 pub fn run_here(row: &Row, name: &str, size: Option<usize>) -> Result<()> {
     let contender = row.contenders.iter().find(|contender| contender.name == name);
     let contender = contender.with_context(|| format!("{} has no contender {name}", row.name))?;
-    let sample = (contender.run)(size.unwrap_or(row.size))?;
+    let sample =
+        if can_run(name) { (contender.run)(size.unwrap_or(row.size))? } else { Sample::new() };
     for (figure, value) in &sample {
         ensure!(value.is_finite(), "\"{figure}\" is {value}");
     }
@@ -21,10 +24,14 @@ pub fn run_here(row: &Row, name: &str, size: Option<usize>) -> Result<()> {
     Ok(())
 }
 
+pub fn rounds_of(row: &Row, asked: u32) -> u32 {
+    if row.margin == Margin::Wide { asked } else { asked * CLOSE_CALL }
+}
+
 pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
     let mut results = Results::default();
     for (number, row) in rows.iter().enumerate() {
-        let rounds = if row.margin == Margin::Wide { rounds } else { rounds * CLOSE_CALL };
+        let rounds = rounds_of(row, rounds);
         for round in 1..=rounds {
             eprintln!("[{}/{}] {}: round {round} of {rounds}", number + 1, rows.len(), row.name);
             let mut order: Vec<_> = row.contenders.iter().collect();
@@ -37,7 +44,9 @@ pub fn run_all(rows: &[Row], rounds: u32, count: bool) -> Result<Results> {
                 results.add(row.name, &contender.name, serde_json::from_slice(&output.stdout)?);
             }
         }
-        for contender in row.contenders.iter().filter(|_| count && row.margin == Margin::Counted) {
+        let is_counted = count && row.margin == Margin::Counted;
+        // compio hangs under valgrind.
+        for contender in row.contenders.iter().filter(|it| is_counted && it.name != COMPIO) {
             eprintln!("[{}/{}] {}: counting {}", number + 1, rows.len(), row.name, contender.name);
             results.add(row.name, &contender.name, count_per_operation(row, &contender.name)?);
         }

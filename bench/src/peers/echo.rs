@@ -10,7 +10,7 @@ use rustix::event::epoll::EventFlags;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::bare::Epoll;
-use super::tokio_runtime;
+use super::{tokio_runtime, uring};
 
 const BUFFER: usize = 64 << 10;
 
@@ -22,6 +22,15 @@ pub const SERVERS: &[(&str, Serve)] = &[
     ("tokio", |listener| tokio(listener, with_own_buffer::<BUFFER>)),
     #[cfg(feature = "c-peers")]
     ("libuv", libuv),
+];
+
+/// These are only in the rows that echo on lasting connections.
+pub const MORE_SERVERS: &[(&str, Serve)] = &[
+    #[cfg(feature = "c-peers")]
+    ("Asio", |listener| super::native::echo_on_asio(listener, None).map(super::native::Loop::run)),
+    (uring::COMPIO, |listener| {
+        compio::runtime::Runtime::new()?.block_on(uring::echo(listener, BUFFER, || ()))
+    }),
 ];
 
 pub const DIAGNOSED: Serve =

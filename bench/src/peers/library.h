@@ -1,9 +1,15 @@
 /* A C library as a table of functions, which native.rs declares too. */
 
+#include <stddef.h>
 #include <stdint.h>
 
 struct callback {
     void (*call)(struct callback *);
+};
+
+struct reader {
+    void (*call)(struct reader *, const char *bytes, size_t len);
+    size_t buffer_size;
 };
 
 struct library {
@@ -17,4 +23,7 @@ struct library {
     void (*cancel_timer)(void *timer);
 };
 
-static inline void call(void *data) { ((struct callback *)data)->call(data); }
+static inline void call(void *data) {
+    struct callback *callback = (struct callback *)data;
+    callback->call(callback);
+}

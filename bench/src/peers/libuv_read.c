@@ -3,10 +3,7 @@
 #include <stdlib.h>
 #include <uv.h>
 
-struct reader {
-    void (*call)(struct reader *, const char *bytes, size_t len);
-    size_t buffer_size;
-};
+#include "library.h"
 
 static void lend_buffer(uv_handle_t *handle, size_t wanted, uv_buf_t *buffer) {
     /* libuv takes at most 20 datagrams in a call, and gives each 64 KiB. */

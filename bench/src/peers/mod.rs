@@ -5,6 +5,7 @@ pub mod echo;
 #[cfg(feature = "c-peers")]
 pub mod native;
 pub mod nested;
+pub mod uring;
 
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
@@ -27,19 +28,35 @@ pub trait Scenario: 'static {
     fn on_timer(&self) -> Option<Instant>;
 }
 
+pub const TOKIO_TIMERFD: &str = "tokio with a timerfd";
+
 pub type Driver<S> = fn(Rc<S>) -> Result<()>;
 
 pub fn drivers<S: Scenario>() -> Vec<(&'static str, Driver<S>)> {
     vec![
         ("punctual", |scenario| punctual(scenario, Precision::Standard)),
         ("bare", bare::drive),
-        ("tokio", tokio),
+        ("tokio", |scenario| tokio(scenario, TokioTimer::Sleep)),
         ("calloop", calloop),
         #[cfg(feature = "c-peers")]
         ("libuv", |scenario| native::drive(&native::LIBUV, scenario)),
         #[cfg(feature = "c-peers")]
         ("libevent", |scenario| native::drive(&native::LIBEVENT, scenario)),
     ]
+}
+
+/// The [`drivers`], and the peers that are here for their fine timers.
+pub fn timer_drivers<S: Scenario>() -> Vec<(&'static str, Driver<S>)> {
+    let mut all = drivers();
+    all.push((TOKIO_TIMERFD, |scenario| tokio(scenario, TokioTimer::Timerfd)));
+    #[cfg(feature = "c-peers")]
+    all.push(("Asio", |scenario| native::drive(&native::ASIO, scenario)));
+    all.push((uring::COMPIO, uring::drive));
+    all
+}
+
+pub fn can_run(contender: &str) -> bool {
+    contender != uring::COMPIO || !uring::is_refused()
 }
 
 pub fn punctual<S: Scenario>(scenario: Rc<S>, precision: Precision) -> Result<()> {
@@ -77,7 +94,13 @@ pub fn tokio_runtime() -> Result<tokio::runtime::Runtime> {
     Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
 }
 
-fn tokio<S: Scenario>(scenario: Rc<S>) -> Result<()> {
+#[derive(PartialEq)]
+enum TokioTimer {
+    Sleep,
+    Timerfd,
+}
+
+fn tokio<S: Scenario>(scenario: Rc<S>, timer: TokioTimer) -> Result<()> {
     tokio::task::LocalSet::new().block_on(&tokio_runtime()?, async {
         let mut tasks = tokio::task::JoinSet::new();
         for (index, socket) in scenario.sockets().iter().enumerate() {
@@ -94,6 +117,13 @@ fn tokio<S: Scenario>(scenario: Rc<S>) -> Result<()> {
                     }
                 }
             });
+        }
+        if timer == TokioTimer::Timerfd {
+            // As the main future, the chain does not queue behind the tasks.
+            return tokio::select! {
+                result = chain_on_a_timerfd(&*scenario) => result,
+                Some(ended) = tasks.join_next() => Ok(ended?),
+            };
         }
         if let Some(first) = scenario.start() {
             tasks.spawn_local(async move {
@@ -116,6 +146,21 @@ pub async fn chain_of_sleeps<F: Future>(
         sleep_until(when).await;
         due = scenario.on_timer();
     }
+}
+
+/// Runs the scenario's timers inside tokio, whose own timers are rounded to milliseconds.
+pub async fn chain_on_a_timerfd(scenario: &impl Scenario) -> Result<()> {
+    let interest = tokio::io::Interest::READABLE;
+    // SAFETY: the `AsyncFd` owns the descriptor, and nothing replaces it.
+    let timer = unsafe { AsyncFd::register_with_interest(bare::timerfd()?, interest) }
+        .map_err(std::io::Error::from)?;
+    let mut due = scenario.start();
+    while let Some(when) = due {
+        bare::set(timer.get_ref(), when)?;
+        timer.readable().await?.clear_ready();
+        due = scenario.on_timer();
+    }
+    Ok(())
 }
 
 fn calloop<S: Scenario>(scenario: Rc<S>) -> Result<()> {

@@ -1,8 +1,9 @@
-//! libuv, libevent and punctual's C interface, through C. A run is a process, so nothing here is ever freed.
+//! libuv, libevent, Asio and punctual's C interface, through C. A run is a process, so nothing here
+//! is ever freed.
 
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
-use std::net::{TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -32,11 +33,19 @@ pub struct Library {
 unsafe extern "C" {
     pub safe static LIBUV: Library;
     pub safe static LIBEVENT: Library;
+    pub safe static ASIO: Library;
     safe static PUNCTUAL_C: Library;
     safe fn punctual_c_arm(event_loop: Pointer, nanos: u64) -> u64;
     safe fn punctual_c_postpone(event_loop: Pointer, timer: u64, nanos: u64) -> bool;
     safe fn punctual_c_cancel(event_loop: Pointer, timer: u64) -> bool;
     safe fn punctual_c_echo(event_loop: Pointer) -> u16;
+    safe fn asio_read_tcp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
+    safe fn asio_read_udp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
+    safe fn asio_echo(
+        event_loop: Pointer,
+        listener: OwnedFd,
+        on_request: Option<Callback>,
+    ) -> c_int;
     safe fn libuv_read_tcp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
     safe fn libuv_read_udp(event_loop: Pointer, socket: OwnedFd, reader: Reader) -> c_int;
 }
@@ -58,7 +67,7 @@ impl Callback {
     }
 }
 
-/// A callback for what libuv has read, and the size of the buffer to read into.
+/// A callback for what a library has read, and the size of the buffer to read into.
 #[repr(transparent)]
 struct Reader(Pointer);
 
@@ -72,7 +81,7 @@ impl Reader {
             bytes: *const u8,
             len: usize,
         ) {
-            // SAFETY: libuv has just read `len` bytes to there, and waits for this to return.
+            // SAFETY: the library has just read `len` bytes to there, and waits for this to return.
             it.2(unsafe { std::slice::from_raw_parts(bytes, len) });
         }
 
@@ -111,12 +120,22 @@ impl Loop {
     }
 }
 
-/// A loop that is known to be libuv's, and so can read sockets itself.
-pub struct Libuv(Pointer);
+type StartReading = extern "C" fn(Pointer, OwnedFd, Reader) -> c_int;
 
-impl Libuv {
-    pub fn new() -> Result<Libuv> {
-        Ok(Libuv(Loop::new(&LIBUV)?.1))
+/// A loop whose library reads sockets itself.
+pub struct ReadingLoop {
+    event_loop: Loop,
+    tcp: StartReading,
+    udp: StartReading,
+}
+
+impl ReadingLoop {
+    pub fn libuv() -> Result<ReadingLoop> {
+        Ok(ReadingLoop { event_loop: Loop::new(&LIBUV)?, tcp: libuv_read_tcp, udp: libuv_read_udp })
+    }
+
+    pub fn asio() -> Result<ReadingLoop> {
+        Ok(ReadingLoop { event_loop: Loop::new(&ASIO)?, tcp: asio_read_tcp, udp: asio_read_udp })
     }
 
     pub fn read_tcp(
@@ -125,22 +144,30 @@ impl Libuv {
         buffer_size: usize,
         f: impl FnMut(&[u8]) + 'static,
     ) -> Result<()> {
-        let error = libuv_read_tcp(self.0, stream.into(), Reader::new(buffer_size, f));
-        ensure!(error == 0, "libuv failed with {error}");
+        let error = (self.tcp)(self.event_loop.1, stream.into(), Reader::new(buffer_size, f));
+        ensure!(error == 0, "reading failed with {error}");
         Ok(())
     }
 
     pub fn read_udp(&self, socket: UdpSocket, f: impl FnMut(&[u8]) + 'static) -> Result<()> {
-        let error = libuv_read_udp(self.0, socket.into(), Reader::new(usize::MAX, f));
-        ensure!(error == 0, "libuv failed with {error}");
+        let error = (self.udp)(self.event_loop.1, socket.into(), Reader::new(usize::MAX, f));
+        ensure!(error == 0, "reading failed with {error}");
         Ok(())
     }
 }
 
-impl From<Libuv> for Loop {
-    fn from(libuv: Libuv) -> Loop {
-        Loop(&LIBUV, libuv.0)
+impl From<ReadingLoop> for Loop {
+    fn from(reading: ReadingLoop) -> Loop {
+        reading.event_loop
     }
+}
+
+/// An Asio loop with an echo server, which calls `on_request` before each reply.
+pub fn echo_on_asio(listener: TcpListener, on_request: Option<Callback>) -> Result<Loop> {
+    let event_loop = Loop::new(&ASIO)?;
+    let error = asio_echo(event_loop.1, listener.into(), on_request);
+    ensure!(error == 0, "Asio failed with {error}");
+    Ok(event_loop)
 }
 
 /// A loop that is known to be punctual's, through its C interface.

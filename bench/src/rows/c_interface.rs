@@ -28,6 +28,9 @@ pub fn rows() -> [Row; 3] {
 fn lateness() -> Row {
     Row {
         name: "c-lateness",
+        about: "\
+            The short chain on an idle loop, through the C interface and from Rust. The two \
+            take turns in one process.",
         size: in_turns::LINKS,
         margin: Margin::Wide,
         contenders: vec![contender(IN_TURNS, take_turns)],
@@ -60,6 +63,9 @@ fn echo() -> Row {
         contender(FROM_C, |trips| cpu_against(start_echo()?, None, CONNECTIONS, MESSAGE, trips));
     Row {
         name: "c-echo",
+        about: "\
+            The *echo-100x64* row, with a server that is written in C on punctual's C \
+            interface.",
         size: 20_000,
         margin: Margin::Counted,
         contenders: [from_c].into_iter().chain(others).collect(),
@@ -85,6 +91,9 @@ fn start_echo() -> Result<SocketAddr> {
 fn timers() -> Row {
     Row {
         name: "c-timers",
+        about: "\
+            The *timers* row, through the C interface. The last two columns add arming to \
+            cancelling, with a million timers pending and with 10,000.",
         size: 1_000_000,
         margin: Margin::Wide,
         contenders: vec![

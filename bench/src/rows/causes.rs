@@ -108,6 +108,12 @@ const PLANTS: [Plant; 11] = [
 pub fn row() -> Row {
     Row {
         name: "causes",
+        about: "\
+            Each cause of lateness is planted in turn under a periodic timer, until 200 ticks \
+            have been late. A tick is named rightly if its largest cause is the planted one. \
+            Most cases also have *bystanders*: innocent callbacks of 20 µs, which keep the \
+            loop busy. Every late tick counts, even one that the machine made late by itself. \
+            Throttling by a CPU quota is not planted.",
         size: 200,
         margin: Margin::Wide,
         contenders: PLANTS

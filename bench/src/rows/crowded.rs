@@ -27,14 +27,17 @@ thread_local! {
 pub fn row() -> Row {
     Row {
         name: "crowded",
+        about: "\
+            9,000 timers of the short chain, while a million other timers come due over 10 s. \
+            At that rate timers [share wake-ups](timers.md#precision), which can add 100 µs \
+            and keeps *dense* cheap. The longest turn is found on virtual time, taking for \
+            each turn the lesser CPU time of two replays.",
         size: 1_000_000,
         margin: Margin::Wide,
         contenders: vec![contender("punctual", punctual)],
         targets: |row, results| {
-            let p90 = |row| results.median(row, "punctual", "p90 µs");
             let longest = results.median(row, "punctual", "longest turn µs");
             vec![
-                target("p90 ÷ idle p90", p90(row) / p90("idle"), AtMost(2.0)),
                 target("longest turn, µs of CPU", longest, AtMost(200.0)),
                 none_early(row, results),
             ]

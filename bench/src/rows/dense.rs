@@ -21,6 +21,7 @@ const HEAD_START: Duration = Duration::from_millis(50);
 pub fn row() -> Row {
     Row {
         name: "dense",
+        about: "1,000 periodic timers of 10 ms, evenly out of phase.",
         size: 300,
         margin: Margin::Wide,
         contenders: vec![

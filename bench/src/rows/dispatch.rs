@@ -21,6 +21,7 @@ pub fn row() -> Row {
     let drivers = peers::drivers().into_iter();
     Row {
         name: "dispatch",
+        about: "100 bytes travel round a ring of 1,000 socket pairs. Diagnostics are off.",
         size: 60_000,
         margin: Margin::Counted,
         contenders: drivers

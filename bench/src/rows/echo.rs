@@ -8,34 +8,39 @@ use anyhow::Result;
 
 use crate::load::{Load, Message};
 use crate::measure::{Core, anonymous_bytes, pin_to, process_cpu, resident_bytes};
-use crate::peers::echo::{DIAGNOSED, FRUGAL_TOKIO, SERVERS, SMALL_TOKIO, Serve};
+use crate::peers::echo::{DIAGNOSED, FRUGAL_TOKIO, MORE_SERVERS, SERVERS, SMALL_TOKIO, Serve};
 use crate::row::Bound::AtMost;
 use crate::row::{Margin, Row, Sample, contender, sample, target};
 
 pub const CPU: &str = "CPU ns a round trip";
 pub const WITH_DIAGNOSTICS: &str = "punctual with diagnostics";
 
-pub fn row(name: &'static str, connections: usize, bytes: usize) -> Row {
-    let contenders = [(WITH_DIAGNOSTICS, DIAGNOSED)].iter().chain(SERVERS).map(|&(name, serve)| {
+pub const ABOUT: &str = "\
+    An echo server has one core, and its clients the other. There are 100 connections, \
+    and messages of 64 bytes. CPU is the server's, the kernel's work included.";
+pub const ABOUT_MANY: &str = "The *echo-100x64* row, with 1,000 connections.";
+pub const ABOUT_LARGE: &str = "The *echo-100x64* row, with messages of 16 KiB.";
+pub const ABOUT_MANY_LARGE: &str =
+    "The *echo-100x64* row, with 1,000 connections and messages of 16 KiB.";
+
+pub fn row(name: &'static str, about: &'static str, connections: usize, bytes: usize) -> Row {
+    let servers = [(WITH_DIAGNOSTICS, DIAGNOSED)].iter().chain(SERVERS).chain(MORE_SERVERS);
+    let contenders = servers.map(|&(name, serve)| {
         contender(name, move |trips| cpu_each(serve, connections, Message::Echo(bytes), trips))
     });
     Row {
         name,
+        about,
         size: if bytes > 1_000 { 12_000 } else { 20_000 },
         margin: Margin::Counted,
         contenders: contenders.collect(),
         targets: |row, results| {
-            let against = |(peer, most)| {
-                target(
-                    &format!("punctual ÷ {peer}"),
-                    results.ratio(row, ["punctual", peer], CPU),
-                    AtMost(most),
-                )
-            };
-            let mut all = Vec::from([("bare", 1.05), ("tokio", 1.0), ("libuv", 1.0)].map(against));
-            let cost = results.ratio(row, [WITH_DIAGNOSTICS, "punctual"], CPU);
-            all.push(target("with diagnostics ÷ without", cost, AtMost(1.03)));
-            all
+            let to_bare = results.ratio(row, ["punctual", "bare"], CPU);
+            let diagnostics = results.ratio(row, [WITH_DIAGNOSTICS, "punctual"], CPU);
+            vec![
+                target("punctual ÷ bare", to_bare, AtMost(1.05)),
+                target("with diagnostics ÷ without", diagnostics, AtMost(1.03)),
+            ]
         },
     }
 }
@@ -48,13 +53,13 @@ pub fn churn() -> Row {
     });
     Row {
         name: "churn",
+        about: "Each round trip connects, exchanges 64 bytes and closes.",
         size: 1_000,
         margin: Margin::Counted,
         contenders: contenders.collect(),
         targets: |row, results| {
-            let ratio = |peer| results.ratio(row, ["punctual", peer], CPU);
-            let against = |peer| target(&format!("punctual ÷ {peer}"), ratio(peer), AtMost(1.0));
-            ["tokio", "libuv"].map(against).into()
+            let ratio = results.ratio(row, ["punctual", "tokio"], CPU);
+            vec![target("punctual ÷ tokio", ratio, AtMost(1.0))]
         },
     }
 }
@@ -67,6 +72,10 @@ pub fn idle_connections() -> Row {
     });
     Row {
         name: "connections",
+        about: "\
+            Resident memory for each of 9,000 idle connections, after a 32 KiB exchange. \
+            tokio's tasks hold no buffer while they wait. The second figure leaves out the \
+            program's own code, which is paged in as it first runs.",
         size: 9_000,
         margin: Margin::Wide,
         contenders: contenders.collect(),

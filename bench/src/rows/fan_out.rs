@@ -22,9 +22,17 @@ const RECEIVERS: usize = 200;
 pub const QUINN_UDP: &str = "tokio with quinn-udp";
 const CPU: &str = "CPU ns a packet";
 
-pub fn row(name: &'static str, burst: usize) -> Row {
+pub const ABOUT_BURSTS: &str = "\
+    UDP packets of 1,200 bytes go to each of 200 receivers in bursts of 16, and all \
+    are read back. CPU is the sender's. punctual is given each packet by itself, and \
+    finds the segments. quinn-udp is given each burst whole, in one buffer. The other \
+    two do not segment.";
+pub const ABOUT_SINGLE: &str = "The *fan-out-16* row, with one packet to each receiver.";
+
+pub fn row(name: &'static str, about: &'static str, burst: usize) -> Row {
     Row {
         name,
+        about,
         size: 6_400 * burst.min(5),
         margin: Margin::Close,
         contenders: vec![

@@ -17,6 +17,10 @@ const LATE: &str = "p50 µs";
 pub fn sleep() -> Row {
     Row {
         name: "sleep",
+        about: "\
+            A chain of 300, made with callbacks, with `task::sleep_until`, and with \
+            `Handle::sleep_until` awaited inside tokio. There, CPU is that of tokio's thread \
+            only.",
         size: LINKS / 5,
         margin: Margin::Close,
         contenders: vec![
@@ -70,6 +74,8 @@ fn sleep_on_a_loop(chain: &Chain, precision: Precision) -> Result<()> {
 pub fn spawn() -> Row {
     Row {
         name: "tasks",
+        about: "\
+            Spawns and joins futures, a thousand at a time. Then two futures wake each other.",
         size: 300_000,
         margin: Margin::Close,
         contenders: vec![

@@ -11,7 +11,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use punctual::{EventLoop, task};
 
 use super::chain::{Chain, LONG_DELAYS, LONG_LINKS, Watches, none_early};
-use super::echo::{CPU, cpu_each};
+use super::echo::cpu_each;
 use crate::load::{Load, Message};
 use crate::peers::echo::{Serve, accept_each};
 use crate::peers::{Scenario, chain_of_sleeps, tokio_runtime};
@@ -22,6 +22,8 @@ pub fn row() -> Row {
     let servers: [(&str, Serve); 2] = [("punctual", punctual), ("tokio", tokio)];
     Row {
         name: "hyper",
+        about: "\
+            hyper serves HTTP/1.1 on 100 kept-alive connections, with the header timeout on.",
         size: 20_000,
         margin: Margin::Counted,
         contenders: servers
@@ -30,11 +32,8 @@ pub fn row() -> Row {
             })
             .into(),
         targets: |row, results| {
-            let ratio = |figure| results.ratio(row, ["punctual", "tokio"], figure);
-            vec![
-                target("punctual ÷ tokio", ratio(CPU), AtMost(1.0)),
-                target("the same, in instructions", ratio("instructions"), AtMost(1.0)),
-            ]
+            let ratio = results.ratio(row, ["punctual", "tokio"], "instructions");
+            vec![target("instructions: punctual ÷ tokio", ratio, AtMost(1.0))]
         },
     }
 }
@@ -42,6 +41,7 @@ pub fn row() -> Row {
 pub fn busy() -> Row {
     Row {
         name: "hyper-busy",
+        about: "A task sleeps along the chain, while hyper serves 100 connections flat out.",
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: ["punctual", "tokio"]

@@ -5,16 +5,21 @@ use punctual::{EventLoop, Precision};
 
 use super::chain::{Chain, late_at_most, none_early};
 use super::in_turns::{self, EXACT, Player, STANDARD, misses_over_the_floor, on_loop};
-use crate::peers;
+use crate::peers::{self, uring};
 use crate::row::Bound::AtMost;
 use crate::row::{IN_TURNS, Margin, Row, Sample, contender, target};
 
 pub fn row() -> Row {
     Row {
         name: "idle",
+        about: "\
+            The short chain, on a loop with nothing else to do. *bare* shows how long the \
+            machine takes to wake a thread. On a host with many slow wake-ups, `Exact` misses \
+            more, because its spin budget cannot cover them all. The contenders take turns in \
+            one process.",
         size: in_turns::LINKS,
         margin: Margin::Wide,
-        contenders: vec![contender(IN_TURNS, measure)],
+        contenders: [contender(IN_TURNS, measure)].into_iter().chain(uring::stand_in()).collect(),
         targets: |row, results| {
             let to_bare = |figure| results.ratio(row, [STANDARD, "bare"], figure);
             let spinning = results.compare(row, [EXACT, "bare"], "CPU %", |ours, bare| ours - bare);
@@ -37,8 +42,8 @@ fn measure(links: usize) -> Result<Sample> {
         Player::new(EXACT, on_loop(exact.build()?)),
         in_turns::floor(),
     ];
-    for (name, drive) in peers::drivers::<Chain>() {
-        if name != STANDARD {
+    for (name, drive) in peers::timer_drivers::<Chain>() {
+        if name != STANDARD && peers::can_run(name) {
             players.push(Player::new(name, Box::new(drive)));
         }
     }

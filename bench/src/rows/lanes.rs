@@ -48,6 +48,11 @@ impl Payload for Packet {
 pub fn row() -> Row {
     Row {
         name: "lanes",
+        about: "\
+            Audio every 20 ms, and video at 30 frames a second with a 96 kB keyframe each \
+            second: 2.3 Mbit/s in all. The audio's wait is at a pace of 2.5 Mbit/s, where one \
+            video packet takes 3,840 µs. The share in whole frames is at 1.8 Mbit/s, over a \
+            minute of virtual time. The pacer with one lane is given single packets.",
         size: 6,
         margin: Margin::Wide,
         contenders: vec![

@@ -18,6 +18,9 @@ pub const BUSY: Watches =
 pub fn busy() -> Row {
     Row {
         name: "busy",
+        about: "\
+            1,500 timers of the short chain, while 200 socket pairs are always ready. Each \
+            callback is padded to 5 µs, so that a sweep of them takes a millisecond.",
         size: LINKS,
         margin: Margin::Wide,
         contenders: contenders(standalone(), BUSY),
@@ -45,9 +48,15 @@ pub fn busy() -> Row {
     }
 }
 
-pub fn nested(name: &'static str, watches: Watches) -> Row {
+pub const ABOUT_NESTED: &str = "\
+    1,500 timers of the short chain, on a loop that [calloop or tokio \
+    drives](embedding.md#nesting). The host has no other work.";
+pub const ABOUT_NESTED_BUSY: &str = "The *busy* row, on a loop that calloop or tokio drives.";
+
+pub fn nested(name: &'static str, about: &'static str, watches: Watches) -> Row {
     Row {
         name,
+        about,
         size: LINKS,
         margin: Margin::Wide,
         contenders: contenders(peers::nested::drivers(), watches),
@@ -56,7 +65,7 @@ pub fn nested(name: &'static str, watches: Watches) -> Row {
 }
 
 fn standalone() -> Vec<(&'static str, Driver<Chain>)> {
-    let mut drivers = peers::drivers::<Chain>();
+    let mut drivers = peers::timer_drivers::<Chain>();
     drivers.insert(1, ("punctual exact", |chain| peers::punctual(chain, Precision::Exact)));
     drivers
 }

@@ -10,7 +10,7 @@ use super::chain::{
 };
 use crate::peers::{self, Driver};
 use crate::row::Bound::AtLeast;
-use crate::row::{Contender, Margin, Row, contender, target};
+use crate::row::{Contender, Margin, Row, contender, no_targets, target};
 
 const SHORT: Duration = Duration::from_micros(5);
 const LONG: Duration = Duration::from_micros(100);
@@ -19,6 +19,7 @@ const EXACT: &str = "punctual exact";
 pub fn uniform() -> Row {
     Row {
         name: "long-callbacks",
+        about: "The chain, among 50 always-ready watches whose callbacks take 100 µs each.",
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(&[LONG]),
@@ -38,10 +39,11 @@ pub fn uniform() -> Row {
 pub fn mixed() -> Row {
     Row {
         name: "mixed-callbacks",
+        about: "The *long-callbacks* row, with a random mix of 5 and 100 µs.",
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(&[SHORT, LONG]),
-        targets: |_, _| Vec::new(),
+        targets: no_targets,
     }
 }
 

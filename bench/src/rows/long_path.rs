@@ -24,8 +24,15 @@ const WARM_UP: Duration = Duration::from_secs(1);
 const NEAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const FAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 2);
 
+pub const ABOUT_NEAR: &str = "\
+    One connection sends as fast as it can over loopback, with the default \
+    `unsent_limit` and with none.";
+pub const ABOUT_FAR: &str = "\
+    The *download* row, with a round trip of 30 ms. It goes through a TUN device in a \
+    network namespace of its own, which needs root.";
+
 /// With a round trip of zero, the path is loopback. The row's size is its length in milliseconds.
-pub fn row(name: &'static str, round_trip: Duration) -> Row {
+pub fn row(name: &'static str, about: &'static str, round_trip: Duration) -> Row {
     let contenders = [("punctual", None), (UNLIMITED, Some(usize::MAX))].map(|(name, limit)| {
         contender(name, move |millis| {
             measure(round_trip, limit, Duration::from_millis(millis as u64))
@@ -33,6 +40,7 @@ pub fn row(name: &'static str, round_trip: Duration) -> Row {
     });
     Row {
         name,
+        about,
         size: 2_000,
         margin: Margin::Wide,
         contenders: contenders.into(),

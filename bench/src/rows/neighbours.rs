@@ -38,6 +38,9 @@ const BUSY: Watches = Watches {
 pub fn idle() -> Row {
     Row {
         name: "neighbours",
+        about: "\
+            A chain of 2,000, with two busy threads on the loop's core, at each precision and \
+            priority.",
         size: 2 * LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(Watches::NONE),
@@ -59,6 +62,8 @@ pub fn idle() -> Row {
 pub fn busy() -> Row {
     Row {
         name: "neighbours-busy",
+        about: "\
+            The chain, with two busy threads on the core of a loop that is 30% busy itself.",
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(BUSY),

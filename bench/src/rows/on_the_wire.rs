@@ -66,7 +66,18 @@ pub fn row() -> Row {
             contenders.push(contender(&link.label(name), move |count| measure(link, count, send)));
         }
     }
-    Row { name: "on-the-wire", size: 1_000, margin: Margin::Wide, contenders, targets }
+    Row {
+        name: "on-the-wire",
+        about: "\
+            A datagram of 1,200 bytes is due every 2 ms, and its lateness comes from the \
+            receiver's kernel timestamp. The bare thread wakes 200 µs early, spins, and then \
+            sends. How cold the send path gets depends on the host's other guests, so the \
+            rounds differ widely.",
+        size: 1_000,
+        margin: Margin::Wide,
+        contenders,
+        targets,
+    }
 }
 
 fn targets(row: &str, results: &Results) -> Vec<Target> {

@@ -27,6 +27,11 @@ const HEAD_START: Duration = Duration::from_millis(200);
 pub fn one_flow() -> Row {
     Row {
         name: "pacing",
+        about: "\
+            One flow of 1,200-byte packets, 100 µs apart for 10 s, with a burst of one, \
+            `Exact` precision and no limit on spinning. Gaps come from the receiver's kernel \
+            timestamps. tokio's `interval` sends a tenth as many packets, and keeps its rate \
+            by sending in bursts.",
         size: 100_000,
         margin: Margin::Wide,
         contenders: vec![
@@ -53,6 +58,9 @@ pub fn many_flows() -> Row {
     };
     Row {
         name: "flows",
+        about: "\
+            1,000 paced flows of 1 Mbit/s on one loop, at `Standard` precision. The rate error \
+            is the worst flow's.",
         size: 500,
         margin: Margin::Wide,
         contenders: vec![
@@ -66,12 +74,7 @@ pub fn many_flows() -> Row {
             let cpu = results.ratio(row, ["punctual", "tokio"], "CPU %");
             vec![
                 target("CPU: punctual ÷ tokio", cpu, AtMost(1.15)),
-                target("worst flow's rate error, %", ours("rate error %"), AtMost(1.0)),
-                target(
-                    "the same, as with a wake-up for each packet",
-                    ours("rate error %"),
-                    AtMost(0.1),
-                ),
+                target("worst flow's rate error, %", ours("rate error %"), AtMost(0.1)),
                 // The rate depends only on a flow's first and last packets.
                 target("median gap error, %", ours("p50 gap error %"), AtMost(10.0)),
             ]

@@ -27,6 +27,9 @@ pub fn row() -> Row {
     });
     Row {
         name: "pipelined",
+        about: "\
+            A peer writes 32 lines of 32 bytes, and then reads 32 replies. The session answers \
+            each with its own `send`. tokio has a `BufStream`, which it flushes once a batch.",
         size: 96_000,
         margin: Margin::Counted,
         contenders: contenders.into(),

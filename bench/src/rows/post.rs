@@ -20,6 +20,9 @@ thread_local! {
 pub fn row() -> Row {
     Row {
         name: "post",
+        about: "\
+            One thread posts 3,000,000 small closures to a loop on the other core. The peers \
+            get them boxed, through their channels.",
         size: 3_000_000,
         margin: Margin::Wide,
         contenders: vec![

@@ -31,6 +31,10 @@ enum On {
 pub fn row() -> Row {
     Row {
         name: "quic",
+        about: "\
+            quinn sends 1.5 GB over one stream, from one core to the other, with the same \
+            runtime at both ends. CPU for a byte counts both. A chain of 200 runs at the \
+            receiver meanwhile.",
         size: 1_500_000_000,
         margin: Margin::Wide,
         contenders: vec![

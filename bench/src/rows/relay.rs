@@ -19,6 +19,7 @@ const NAMES: [&str; 2] = ["punctual, 1,000 viewers", "punctual, 100 viewers"];
 pub fn row() -> Row {
     Row {
         name: "relay",
+        about: "The `relay` example serves a 2 Mbit/s stream from ffmpeg.",
         size: 1_000,
         margin: Margin::Wide,
         contenders: vec![

@@ -22,6 +22,12 @@ const WHOLE: &str = "with the idle hour, ms";
 pub fn row() -> Row {
     Row {
         name: "sim",
+        about: "\
+            Ten simulated clients each make 1,000 round trips with one server, over links of \
+            20 ms, and then all are idle for an hour. The figures are real time. turmoil \
+            advances in ticks, of 1 ms by default, so it pays for idle time. With a tick as \
+            long as the links' latency it is the faster of the two while there is traffic, but \
+            every event is then rounded to 20 ms.",
         size: 1_000,
         margin: Margin::Wide,
         contenders: vec![

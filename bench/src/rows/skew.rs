@@ -30,6 +30,10 @@ static SERVED: Mutex<Vec<(Instant, ThreadId, bool)>> = Mutex::new(Vec::new());
 pub fn row() -> Row {
     Row {
         name: "skew",
+        about: "\
+            Sixteen connections that together take 80% of a core all start on one of two \
+            loops. The loads are compared from the third second to the fifth. tokio has two \
+            workers, which steal tasks.",
         size: ((SETTLED + WATCHED).as_millis() / EVERY.as_millis()) as usize,
         margin: Margin::Wide,
         contenders: vec![contender("punctual", punctual), contender("tokio", tokio)],

@@ -24,6 +24,11 @@ const BESIDE_UNSET: &str = "punctual, 100 beside 10,000 unset";
 pub fn row() -> Row {
     Row {
         name: "timers",
+        about: "\
+            Arms a million timers 10 to 60 s ahead. Then postpones each, and cancels each, in \
+            random order, with a turn every 1,000 cancels. Bytes are resident memory, with the \
+            timer's id. The last two columns are for 100 timers at a time, alone and beside \
+            reusable timers that are unset.",
         size: 1_000_000,
         margin: Margin::Wide,
         contenders: vec![

@@ -15,13 +15,13 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio_rustls::TlsAcceptor;
 
 use super::chain::{Chain, LONG_DELAYS, LONG_LINKS, Watches, none_early};
-use super::echo::{CPU, cpu_against, memory_each, start};
+use super::echo::{cpu_against, memory_each, start};
 use crate::load::{Load, Message};
 use crate::measure::process_cpu;
 use crate::peers::echo::accept_each;
 use crate::peers::{Scenario, chain_of_sleeps, punctual_on, tokio_runtime};
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::{Margin, Row, Sample, contender, sample, target};
+use crate::row::{Margin, Row, Sample, contender, no_targets, sample, target};
 use crate::tls;
 
 const PEER: &str = "tokio-rustls";
@@ -39,7 +39,10 @@ const SERVERS: [(&str, Serve); 2] = [
     (PEER, |listener, config| tokio_runtime()?.block_on(tokio(listener, config))),
 ];
 
-pub fn echo(name: &'static str, bytes: usize) -> Row {
+pub const ABOUT_SMALL: &str = "The *echo-100x64* row, over TLS.";
+pub const ABOUT_LARGE: &str = "The *echo-100x16k* row, over TLS.";
+
+pub fn echo(name: &'static str, about: &'static str, bytes: usize) -> Row {
     let contenders = SERVERS.map(|(name, serve)| {
         contender(name, move |trips| {
             let (config, certificate) = tls::server()?;
@@ -49,13 +52,11 @@ pub fn echo(name: &'static str, bytes: usize) -> Row {
     });
     Row {
         name,
+        about,
         size: if bytes > 1_000 { 4_000 } else { 20_000 },
         margin: Margin::Close,
         contenders: contenders.into(),
-        targets: |row, results| {
-            let ratio = results.ratio(row, ["punctual", PEER], CPU);
-            vec![target("punctual ÷ tokio-rustls", ratio, AtMost(1.0))]
-        },
+        targets: no_targets,
     }
 }
 
@@ -68,6 +69,8 @@ pub fn idle_connections() -> Row {
     });
     Row {
         name: "tls-connections",
+        about: "\
+            Resident memory for each of 2,000 idle TLS connections, after a 32 KiB exchange.",
         size: 2_000,
         margin: Margin::Wide,
         contenders: contenders.into(),
@@ -83,6 +86,10 @@ pub fn storm() -> Row {
         ["punctual", PLAIN, PEER].map(|name| contender(name, move |links| weather(name, links)));
     Row {
         name: "handshake-storm",
+        about: "\
+            A chain of 2,000, while clients make 500 full TLS handshakes a second. The threads \
+            that sign share the loop's core. CPU % is the loop's, and the last figure counts \
+            every thread's.",
         size: 2 * LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders.into(),

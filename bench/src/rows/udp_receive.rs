@@ -22,9 +22,16 @@ const PEERS: usize = 200;
 const TOGETHER: usize = 25;
 const CPU: &str = "CPU ns a datagram";
 
-pub fn row(name: &'static str, burst: usize) -> Row {
+pub const ABOUT_BURSTS: &str = "\
+    200 peers send datagrams of 1,200 bytes in segmented bursts of 16, 25 peers at a \
+    time. CPU is the receiver's. punctual calls back for each datagram, and tokio \
+    loops over its buffers.";
+pub const ABOUT_SINGLE: &str = "The *udp-receive-16* row, with single datagrams.";
+
+pub fn row(name: &'static str, about: &'static str, burst: usize) -> Row {
     Row {
         name,
+        about,
         size: 20_000 * burst.min(8),
         margin: Margin::Close,
         contenders: vec![

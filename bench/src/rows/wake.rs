@@ -21,6 +21,7 @@ const BUSY_POLLING: &str = "punctual busy polling";
 pub fn row() -> Row {
     Row {
         name: "wake",
+        about: "Two sleeping loops, one on each core, bounce a task between them.",
         size: 40_000,
         margin: Margin::Wide,
         contenders: vec![

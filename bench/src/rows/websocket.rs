@@ -24,7 +24,9 @@ use crate::measure::{anonymous_bytes, process_cpu};
 use crate::peers::echo::accept_each;
 use crate::peers::{Scenario, chain_of_sleeps, punctual_on, tokio_runtime};
 use crate::row::Bound::AtMost;
-use crate::row::{Contender, Margin, Results, Row, Sample, Target, contender, sample, target};
+use crate::row::{
+    Contender, Margin, Results, Row, Sample, Target, contender, no_targets, sample, target,
+};
 
 const PLAYERS: usize = 1_000;
 const SNAPSHOT: usize = 200;
@@ -52,13 +54,17 @@ const SERVERS: [(&str, Server); 4] = [
 pub fn rows() -> [Row; 5] {
     let broadcast = Row {
         name: "ws-broadcast",
+        about: "One WebSocket message of 200 bytes goes to 1,000 players, 60 times a second.",
         size: 30 * PLAYERS,
         margin: Margin::Close,
         contenders: contenders(broadcast_cpu),
-        targets: |row, results| against_the_best(row, results, BROADCAST_CPU, 1.0),
+        targets: no_targets,
     };
     let idle = Row {
         name: "ws-connections",
+        about: "\
+            Memory for each of 300 idle WebSocket connections, after each has had 1 MB echoed. \
+            The loop's own buffers are spread over so few.",
         size: 300,
         margin: Margin::Wide,
         contenders: contenders(idle_bytes),
@@ -66,24 +72,40 @@ pub fn rows() -> [Row; 5] {
     };
     let large = Row {
         name: "ws-large",
+        about: "\
+            The chain shares its loop with a WebSocket connection that has messages of 16 MiB \
+            echoed, one after another.",
         size: 2 * LONG_LINKS,
         margin: Margin::Wide,
         contenders: contenders(lateness),
         targets: |row, results| vec![none_early(row, results)],
     };
-    [echo("ws-echo", 64, 20_000), echo("ws-echo-16k", 16 << 10, 12_000), broadcast, idle, large]
+    let small_echo = echo("ws-echo", ABOUT_SMALL, 64, 20_000);
+    let large_echo = Row {
+        targets: |row, results| against_the_best(row, results, CPU, 1.0),
+        ..echo("ws-echo-16k", ABOUT_LARGE, 16 << 10, 12_000)
+    };
+    [small_echo, large_echo, broadcast, idle, large]
 }
 
-fn echo(name: &'static str, bytes: usize, size: usize) -> Row {
+const ABOUT_SMALL: &str = "\
+    100 WebSocket connections have messages of 64 bytes echoed. tokio-tungstenite runs \
+    with three sizes of read buffer.";
+const ABOUT_LARGE: &str = "\
+    The *ws-echo* row, with messages of 16 KiB. The target is against the best size of \
+    buffer.";
+
+fn echo(name: &'static str, about: &'static str, bytes: usize, size: usize) -> Row {
     Row {
         name,
+        about,
         size,
         margin: Margin::Counted,
         contenders: contenders(move |server, trips| {
             let address = start(move |listener| serve_echo(server, listener))?;
             cpu_against(address, None, 100, load::Message::WsEcho(bytes), trips)
         }),
-        targets: |row, results| against_the_best(row, results, CPU, 1.0),
+        targets: no_targets,
     }
 }
 

@@ -73,6 +73,11 @@ pub fn row() -> Row {
     }
     Row {
         name: "bulk",
+        about: "\
+            One large operation at a time, while a timer ticks every 100 µs. The figure is the \
+            longest stretch of the thread's CPU time between two ticks, so about 100 means \
+            that no tick was held up. The cases of 16 and 30 MiB fix glibc's mmap threshold at \
+            its default, so that each attempt pays for freeing its buffer.",
         // The attempts at each case.
         size: 3,
         margin: Margin::Wide,

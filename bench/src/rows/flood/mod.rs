@@ -12,7 +12,7 @@ use punctual::EventLoop;
 
 use super::chain::{Chain, IN_CALLBACKS, LONG_DELAYS, Watches, late_at_most};
 use crate::measure::work_until;
-use crate::peers::{self, Scenario, chain_of_sleeps, tokio_runtime};
+use crate::peers::{self, Scenario, chain_of_sleeps, chain_on_a_timerfd, tokio_runtime};
 use crate::row::Bound::AtLeast;
 use crate::row::{Results, Sample, Target, sample, target};
 
@@ -65,6 +65,19 @@ impl Flood {
             });
             tasks.spawn_local(read);
             tasks.join_next().await.context("no task")??
+        })
+    }
+
+    /// Runs the chain on a timerfd as the main future, and `read` in a task.
+    fn run_on_tokio_with_a_timerfd(
+        &self,
+        read: impl Future<Output = Result<()>> + 'static,
+    ) -> Result<()> {
+        tokio::task::LocalSet::new().block_on(&tokio_runtime()?, async {
+            tokio::select! {
+                result = chain_on_a_timerfd(&*self.chain) => result,
+                ended = tokio::task::spawn_local(read) => ended?,
+            }
         })
     }
 }

@@ -7,14 +7,16 @@ use std::rc::Rc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use punctual::net::{Connection, Session, TcpServer};
 use punctual::{Builder, Context, EventLoop, PanicPolicy, Precision};
 use tokio::io::AsyncReadExt;
 
 use super::{Flood, targets};
 use crate::measure::{Core, spawn_on};
-use crate::peers::{Scenario, with_diagnostics};
+#[cfg(feature = "c-peers")]
+use crate::peers::native::{ReadingLoop, drive_on};
+use crate::peers::{Scenario, TOKIO_TIMERFD, uring, with_diagnostics};
 use crate::row::Bound::AtLeast;
 use crate::row::{Contender, Margin, Row, Sample, contender, sample, target};
 use crate::rows::chain::{Chain, LONG_LINKS, none_early};
@@ -22,7 +24,7 @@ use crate::rows::echo::WITH_DIAGNOSTICS;
 
 const LINE: &[u8; 32] = b"0123456789abcdefghijklmnopqrstu\n";
 const WORK: Duration = Duration::from_micros(2);
-/// tokio and libuv handle whole reads between timers, so a small buffer suits them. With this one,
+/// The peers handle whole reads between timers, so a small buffer suits them. With this one,
 /// reading is still a small part of their work.
 const PEER_BUFFER: usize = 4 << 10;
 const RATE: &str = "lines a second";
@@ -32,6 +34,10 @@ const NO_TIMER: &str = "punctual with no timer";
 pub fn row() -> Row {
     Row {
         name: "tcp-flood",
+        about: "\
+            The chain, while one peer writes 32-byte lines as fast as it can to a `Session` \
+            that takes one line a call and works 2 µs on it. The other libraries read 4 KiB at \
+            a time, which suits their timers, and tokio yields after each read.",
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: vec![
@@ -54,9 +60,20 @@ pub fn row() -> Row {
             }),
             flooded(THROUGH_HANDLE, through_handle),
             contender(NO_TIMER, with_no_timer),
-            flooded("tokio", tokio),
+            flooded("tokio", |flood, listener| {
+                flood.run_on_tokio(read_on_tokio(Rc::clone(flood), listener.accept()?.0))
+            }),
+            flooded(TOKIO_TIMERFD, |flood, listener| {
+                flood.run_on_tokio_with_a_timerfd(read_on_tokio(
+                    Rc::clone(flood),
+                    listener.accept()?.0,
+                ))
+            }),
             #[cfg(feature = "c-peers")]
-            flooded("libuv", libuv),
+            flooded("libuv", |flood, listener| native(ReadingLoop::libuv()?, flood, listener)),
+            #[cfg(feature = "c-peers")]
+            flooded("Asio", |flood, listener| native(ReadingLoop::asio()?, flood, listener)),
+            flooded(uring::COMPIO, compio),
         ],
         targets: |row, results| {
             let mut all = Vec::new();
@@ -162,30 +179,40 @@ fn with_no_timer(links: usize) -> Result<Sample> {
     Ok([cpu, flood.throughput(RATE)?].concat())
 }
 
-fn tokio(flood: &Rc<Flood>, listener: TcpListener) -> Result<()> {
-    let ((stream, _), reading) = (listener.accept()?, Rc::clone(flood));
+async fn read_on_tokio(flood: Rc<Flood>, stream: TcpStream) -> Result<()> {
     stream.set_nonblocking(true)?;
-    flood.run_on_tokio(async move {
-        let mut stream = tokio::net::TcpStream::from_std(stream)?;
+    let mut stream = tokio::net::TcpStream::from_std(stream)?;
+    let mut input = Vec::with_capacity(PEER_BUFFER);
+    while stream.read_buf(&mut input).await? > 0 {
+        take_lines(&flood, &mut input);
+        // Without this, tokio would let the task make 128 reads before any timer.
+        tokio::task::yield_now().await;
+    }
+    bail!("the peer has gone")
+}
+
+fn compio(flood: &Rc<Flood>, listener: TcpListener) -> Result<()> {
+    let ((stream, _), reading) = (listener.accept()?, Rc::clone(flood));
+    uring::chain_beside(&*flood.chain, async move {
+        let mut stream = compio::net::TcpStream::from_std(stream)?;
         let mut input = Vec::with_capacity(PEER_BUFFER);
-        while stream.read_buf(&mut input).await? > 0 {
+        loop {
+            let compio::BufResult(len, filled) =
+                compio::io::AsyncReadExt::append(&mut stream, input).await;
+            ensure!(len? > 0, "the peer has gone");
+            input = filled;
             take_lines(&reading, &mut input);
-            // Without this, tokio would let the task make 128 reads before any timer.
-            tokio::task::yield_now().await;
         }
-        bail!("the peer has gone")
     })
 }
 
 #[cfg(feature = "c-peers")]
-fn libuv(flood: &Rc<Flood>, listener: TcpListener) -> Result<()> {
-    use crate::peers::native::{Libuv, drive_on};
-
-    let (libuv, reading, mut input) = (Libuv::new()?, Rc::clone(flood), Vec::new());
-    libuv.read_tcp(listener.accept()?.0, PEER_BUFFER, move |bytes| {
+fn native(event_loop: ReadingLoop, flood: &Rc<Flood>, listener: TcpListener) -> Result<()> {
+    let (reading, mut input) = (Rc::clone(flood), Vec::new());
+    event_loop.read_tcp(listener.accept()?.0, PEER_BUFFER, move |bytes| {
         input.extend_from_slice(bytes);
         take_lines(&reading, &mut input);
     })?;
-    drive_on(libuv.into(), Rc::clone(&flood.chain));
+    drive_on(event_loop.into(), Rc::clone(&flood.chain));
     Ok(())
 }

@@ -13,6 +13,9 @@ use tokio::io::Interest;
 
 use super::{Flood, targets};
 use crate::measure::{Core, spawn_on};
+#[cfg(feature = "c-peers")]
+use crate::peers::native::{ReadingLoop, drive_on};
+use crate::peers::{TOKIO_TIMERFD, uring};
 use crate::row::{Margin, Row, Sample, contender};
 use crate::rows::chain::{LONG_LINKS, none_early};
 use crate::rows::fan_out::{QUINN_UDP, segmented};
@@ -24,18 +27,30 @@ static SENT: AtomicUsize = AtomicUsize::new(0);
 
 type Drive = fn(&Rc<Flood>, UdpSocket) -> Result<()>;
 
-pub fn row(name: &'static str, bytes: usize) -> Row {
+pub const ABOUT_LARGE: &str = "\
+    The chain, while a peer sends segmented bursts of 32 datagrams of 1,200 bytes, \
+    faster than they are handled at 5 µs each. quinn-udp and libuv read in batches. \
+    Asio, compio and tokio with a timerfd read one datagram at a time, which suits \
+    their timers.";
+pub const ABOUT_SMALL: &str = "The *udp-flood-1200* row, with datagrams of 100 bytes.";
+
+pub fn row(name: &'static str, about: &'static str, bytes: usize) -> Row {
     let flooded = |name, drive: Drive| contender(name, move |links| measure(drive, links, bytes));
     Row {
         name,
+        about,
         size: LONG_LINKS,
         margin: Margin::Wide,
         contenders: vec![
             flooded("punctual", |flood, socket| punctual(flood, socket, Precision::Standard)),
             flooded("punctual exact", |flood, socket| punctual(flood, socket, Precision::Exact)),
             flooded(QUINN_UDP, tokio),
+            flooded(TOKIO_TIMERFD, tokio_with_a_timerfd),
             #[cfg(feature = "c-peers")]
-            flooded("libuv", libuv),
+            flooded("libuv", |flood, socket| native(ReadingLoop::libuv()?, flood, socket)),
+            #[cfg(feature = "c-peers")]
+            flooded("Asio", |flood, socket| native(ReadingLoop::asio()?, flood, socket)),
+            flooded(uring::COMPIO, compio),
         ],
         targets: |row, results| {
             let each = ["punctual", "punctual exact"].map(|name| targets(row, results, name, 6.0));
@@ -90,13 +105,38 @@ fn tokio(flood: &Rc<Flood>, socket: UdpSocket) -> Result<()> {
     })
 }
 
-/// It takes a batch in one call, but cannot have the kernel merge datagrams.
-#[cfg(feature = "c-peers")]
-fn libuv(flood: &Rc<Flood>, socket: UdpSocket) -> Result<()> {
-    use crate::peers::native::{Libuv, drive_on};
+/// It yields after each datagram, which is best for its timer.
+fn tokio_with_a_timerfd(flood: &Rc<Flood>, socket: UdpSocket) -> Result<()> {
+    let reading = Rc::clone(flood);
+    socket.set_nonblocking(true)?;
+    flood.run_on_tokio_with_a_timerfd(async move {
+        let (socket, mut buffer) = (tokio::net::UdpSocket::from_std(socket)?, vec![0; 1 << 16]);
+        loop {
+            let len = socket.recv(&mut buffer).await?;
+            reading.handle(&buffer[..len]);
+            tokio::task::yield_now().await;
+        }
+    })
+}
 
-    let (libuv, reading) = (Libuv::new()?, Rc::clone(flood));
-    libuv.read_udp(socket, move |data| reading.handle(data))?;
-    drive_on(libuv.into(), Rc::clone(&flood.chain));
+fn compio(flood: &Rc<Flood>, socket: UdpSocket) -> Result<()> {
+    let reading = Rc::clone(flood);
+    uring::chain_beside(&*flood.chain, async move {
+        let socket = compio::net::UdpSocket::from_std(socket)?;
+        let mut buffer = Vec::with_capacity(1 << 16);
+        loop {
+            let compio::BufResult(len, datagram) = socket.recv(buffer).await;
+            reading.handle(&datagram[..len?]);
+            buffer = datagram;
+        }
+    })
+}
+
+/// libuv takes a batch in one call, and Asio one datagram. Neither has the kernel merge datagrams.
+#[cfg(feature = "c-peers")]
+fn native(event_loop: ReadingLoop, flood: &Rc<Flood>, socket: UdpSocket) -> Result<()> {
+    let reading = Rc::clone(flood);
+    event_loop.read_udp(socket, move |data| reading.handle(data))?;
+    drive_on(event_loop.into(), Rc::clone(&flood.chain));
     Ok(())
 }

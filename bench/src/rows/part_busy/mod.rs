@@ -3,23 +3,21 @@
 mod clients;
 
 use std::net::TcpListener;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use punctual::net::{Connection, Session, TcpServer};
 use punctual::{Builder, EventLoop, Precision};
-use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::clients::{Clients, REQUEST};
-use super::chain::{Chain, late_at_most, none_early};
+use super::chain::{late_at_most, none_early};
 use super::in_turns::{
     self, BLOCK, Drive, EXACT, Player, STANDARD, misses_over_the_floor, on_loop,
 };
 use crate::measure::{Core, pin_to, work_until};
-use crate::peers::{Scenario, bare, echo, tokio_runtime};
+use crate::peers::{self, TOKIO_TIMERFD, chain_on_a_timerfd, echo, tokio_runtime, uring};
 use crate::row::{IN_TURNS, Margin, Row, Sample, contender, credited_to};
 
 /// The work on each request, beyond echoing it.
@@ -27,12 +25,22 @@ pub const LIGHT: Duration = Duration::ZERO;
 /// This adds 40% of a core.
 pub const HEAVY: Duration = Duration::from_micros(32);
 
-pub fn row(name: &'static str, work: Duration) -> Row {
+pub const ABOUT_LIGHT: &str = "\
+    The short chain, on an echo server that sleeps between requests. Clients on the \
+    other core send 12,500 a second at random moments, over 100 connections, and time \
+    the replies. So the last two columns show what a 1 kHz timer costs a request. *no \
+    spinning* is punctual with `spin_budget(0.0)`. The contenders take turns in one \
+    process.";
+pub const ABOUT_HEAVY: &str = "The *part-busy* row, with 32 µs more work on each request.";
+
+pub fn row(name: &'static str, about: &'static str, work: Duration) -> Row {
+    let in_turns = contender(IN_TURNS, move |links| measure(links, work));
     Row {
         name,
+        about,
         size: in_turns::LINKS,
         margin: Margin::Wide,
-        contenders: vec![contender(IN_TURNS, move |links| measure(links, work))],
+        contenders: [in_turns].into_iter().chain(uring::stand_in()).collect(),
         targets: |row, results| {
             vec![
                 late_at_most(row, results, STANDARD, "p50 µs", 1.0),
@@ -45,7 +53,7 @@ pub fn row(name: &'static str, work: Duration) -> Row {
 
 fn measure(links: usize, work: Duration) -> Result<Sample> {
     type Start = fn(TcpListener, Duration) -> Result<Drive>;
-    let servers: [(&str, Start); 5] = [
+    let servers: &[(&str, Start)] = &[
         (STANDARD, |listener, work| serve(EventLoop::builder(), listener, work).map(on_loop)),
         (EXACT, |listener, work| {
             serve(EventLoop::builder().precision(Precision::Exact), listener, work).map(on_loop)
@@ -54,12 +62,15 @@ fn measure(links: usize, work: Duration) -> Result<Sample> {
             serve(EventLoop::builder().spin_budget(0.0), listener, work).map(on_loop)
         }),
         ("no timer", with_no_timer),
-        ("tokio with a timerfd", tokio),
+        (TOKIO_TIMERFD, tokio),
+        #[cfg(feature = "c-peers")]
+        ("Asio", asio),
+        (uring::COMPIO, compio),
     ];
     pin_to(Core::Second)?;
     let mut players = vec![in_turns::floor()];
     let mut loads = Vec::new();
-    for (name, start) in servers {
+    for &(name, start) in servers.iter().filter(|it| peers::can_run(it.0)) {
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let address = listener.local_addr()?;
         let mut drive = start(listener, work)?;
@@ -117,18 +128,25 @@ fn tokio(listener: TcpListener, work: Duration) -> Result<Drive> {
         }
         Ok(())
     }));
-    Ok(Box::new(move |chain| runtime.block_on(chain_on_a_timerfd(chain))))
+    Ok(Box::new(move |chain| runtime.block_on(chain_on_a_timerfd(&*chain))))
 }
 
-async fn chain_on_a_timerfd(chain: Rc<Chain>) -> Result<()> {
-    // SAFETY: the `AsyncFd` owns the descriptor, and nothing replaces it.
-    let timer = unsafe { AsyncFd::register_with_interest(bare::timerfd()?, Interest::READABLE) }
-        .map_err(std::io::Error::from)?;
-    let mut due = chain.start();
-    while let Some(when) = due {
-        bare::set(timer.get_ref(), when)?;
-        timer.readable().await?.clear_ready();
-        due = chain.on_timer();
-    }
-    Ok(())
+#[cfg(feature = "c-peers")]
+fn asio(listener: TcpListener, work: Duration) -> Result<Drive> {
+    use crate::peers::native::{Callback, drive_on, echo_on_asio};
+
+    let event_loop = echo_on_asio(listener, Some(Callback::new(move || work_for(work))))?;
+    Ok(Box::new(move |chain| {
+        drive_on(event_loop, chain);
+        Ok(())
+    }))
+}
+
+fn compio(listener: TcpListener, work: Duration) -> Result<Drive> {
+    let runtime = compio::runtime::Runtime::new()?;
+    runtime.spawn(uring::echo(listener, 2 * REQUEST, move || work_for(work))).detach();
+    Ok(Box::new(move |chain| {
+        runtime.block_on(uring::chain(&*chain));
+        Ok(())
+    }))
 }

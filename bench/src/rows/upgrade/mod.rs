@@ -52,6 +52,22 @@ const CASES: [Case; 6] = [
 pub fn row() -> Row {
     Row {
         name: "upgrade",
+        about: "\
+            9,000 TCP connections and 1,000 UDP sessions each make a request every 200 ms, and \
+            500 new clients a second connect and make two. Meanwhile a new process takes the \
+            server over with `Handover`. The server is a pool with the default settings, and \
+            the clients check every answer's count and text. A wait runs from when the request \
+            was due, and includes a new client's connect. Times count from starting the new \
+            process. Each target is for the worst round.\n\n\
+            Each loop has a default timer with a period of 1 ms. A tick's lateness is measured \
+            during the handover, or for 250 ms with no upgrade. Skipped ticks count, and there \
+            are so few ticks that the p99 is among the latest few. *Idle* clients are silent \
+            while the server is replaced. *Diagnosed* servers explain each tick that is over \
+            100 µs late, and give each cause's longest share of one tick, and its total. They \
+            have no target for waits.\n\n\
+            Nothing is pinned, and the clients' thread shares two cores with both servers. The \
+            load needs both: with another busy program on the machine, waits reach hundreds of \
+            milliseconds even with no upgrade.",
         size: 10_000,
         margin: Margin::Wide,
         contenders: CASES.map(|case| contender(case.name, move |size| run(case, size))).into(),

@@ -24,7 +24,7 @@ use super::chain::{SHORT_DELAYS, lateness};
 use crate::measure::{Core, Stopwatch, late_micros, pin_to, spawn_on};
 use crate::peers::Scenario;
 use crate::row::Bound::{AtLeast, AtMost};
-use crate::row::{Margin, Results, Row, Sample, Target, contender, sample, target};
+use crate::row::{Margin, Results, Row, Sample, Target, contender, no_targets, sample, target};
 use crate::tls;
 
 /// An item every 10 ms makes 1 Mbit/s.
@@ -81,8 +81,8 @@ const BASE: Workload =
 pub fn rows() -> [Row; 6] {
     let merge_delay = Duration::from_millis(300);
     [
-        row("viewers-1000", BASE, |row, results| vec![cpu_target(row, results, PLAIN)]),
-        row("viewers-4000", Workload { viewers: 4_000, ..BASE }, |row, results| {
+        row("viewers-1000", ABOUT_1000, BASE, |row, results| vec![cpu_target(row, results, PLAIN)]),
+        row("viewers-4000", ABOUT_4000, Workload { viewers: 4_000, ..BASE }, |row, results| {
             let lag = results.ratio(row, [PLAIN, TOKIO], LAG);
             let chain = results.ratio(row, [TOKIO, PLAIN], "p99 µs");
             vec![
@@ -91,17 +91,54 @@ pub fn rows() -> [Row; 6] {
                 target("the chain's p99: tokio ÷ punctual", chain, AtLeast(100.0)),
             ]
         }),
-        row("viewers-merged", Workload { viewers: 4_000, merge_delay, ..BASE }, |row, results| {
-            vec![cpu_target(row, results, PLAIN), cpu_target(row, results, FEED)]
-        }),
-        row("viewers-slow", Workload { viewers: 4_000, slow_one_in: Some(20), ..BASE }, no_targets),
-        row("viewers-tls", Workload { viewers: 2_000, has_tls: true, ..BASE }, no_targets),
+        row(
+            "viewers-merged",
+            ABOUT_MERGED,
+            Workload { viewers: 4_000, merge_delay, ..BASE },
+            |row, results| vec![cpu_target(row, results, PLAIN), cpu_target(row, results, FEED)],
+        ),
+        row(
+            "viewers-slow",
+            ABOUT_SLOW,
+            Workload { viewers: 4_000, slow_one_in: Some(20), ..BASE },
+            no_targets,
+        ),
+        row(
+            "viewers-tls",
+            ABOUT_TLS,
+            Workload { viewers: 2_000, has_tls: true, ..BASE },
+            no_targets,
+        ),
         stalled_row(),
     ]
 }
 
+const ABOUT_1000: &str = "\
+    A thread publishes an item of 1,316 bytes every 10 ms, for 5 s after a warm-up. \
+    One loop serves 1,000 viewers, and one thread on the other core reads for them \
+    all. *punctual* has `subscribe` and `send_bytes`. tokio has its `broadcast` \
+    channel and a task for each viewer, with one vectored write of all that is \
+    waiting. An item counts as received if it comes within 500 ms, and lag is the time \
+    from its publication to the viewer's read. Writes are counted as the segments that \
+    the viewers receive. CPU is measured in the first half of the stream, and the \
+    short chain runs in the second.";
+const ABOUT_4000: &str = "The *viewers-1000* row, with 4,000 viewers.";
+const ABOUT_MERGED: &str = "\
+    The *viewers-4000* row, with a merge delay of 300 ms. *tokio* sleeps for the \
+    delay, and then takes what has come, which is its cheapest way. *Item by item*, it \
+    takes each as it comes, as punctual does.";
+const ABOUT_SLOW: &str = "\
+    The *viewers-4000* row, where 5% of the viewers read at half speed and 5% do not \
+    read. The figures are for the others.";
+const ABOUT_TLS: &str = "The *viewers-1000* row, with 2,000 viewers over TLS.";
+
 /// Its size is the number of items that are measured.
-fn row(name: &'static str, workload: Workload, targets: fn(&str, &Results) -> Vec<Target>) -> Row {
+fn row(
+    name: &'static str,
+    about: &'static str,
+    workload: Workload,
+    targets: fn(&str, &Results) -> Vec<Target>,
+) -> Row {
     let mut servers = SERVERS.to_vec();
     if !workload.merge_delay.is_zero() {
         servers.push(("tokio, item by item", |setup| on_tokio::serve(setup, Merging::ItemByItem)));
@@ -110,7 +147,7 @@ fn row(name: &'static str, workload: Workload, targets: fn(&str, &Results) -> Ve
         contender(name, move |items| measure(serve, workload, items))
     };
     let contenders = servers.into_iter().map(measured).collect();
-    Row { name, size: 500, margin: Margin::Wide, contenders, targets }
+    Row { name, about, size: 500, margin: Margin::Wide, contenders, targets }
 }
 
 fn stalled_row() -> Row {
@@ -118,6 +155,9 @@ fn stalled_row() -> Row {
         .map(|(name, serve)| contender(name, move |viewers| measure_stalled(serve, viewers)));
     Row {
         name: "viewers-stalled",
+        about: "\
+            8 MB are published to 100 viewers that never read. The figure is for each, and \
+            includes its own receive buffer.",
         size: 100,
         margin: Margin::Wide,
         contenders: contenders.into(),
@@ -129,10 +169,6 @@ fn stalled_row() -> Row {
 
 fn cpu_target(row: &str, results: &Results, name: &str) -> Target {
     target(&format!("CPU: {name} ÷ tokio"), results.ratio(row, [name, TOKIO], CPU), AtMost(1.0))
-}
-
-fn no_targets(_: &str, _: &Results) -> Vec<Target> {
-    Vec::new()
 }
 
 fn measure(serve: Serve, workload: Workload, items: usize) -> Result<Sample> {
