@@ -105,7 +105,7 @@ mod manual {
     #[cfg(feature = "net")]
     #[doc = include_str!("../docs/udp-sessions.md")]
     struct UdpSessions;
-    #[cfg(all(feature = "handover", unix))]
+    #[cfg(all(feature = "broadcast", feature = "handover", unix))]
     #[doc = include_str!("../docs/upgrading.md")]
     struct Upgrading;
     #[cfg(all(feature = "broadcast", feature = "net"))]

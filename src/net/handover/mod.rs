@@ -71,8 +71,8 @@ use crate::{Context, LoopGroup, unpinned};
 /// # The order
 ///
 /// The new process accepts as soon as its server is serving. Connections go first, in batches, each of
-/// which waits only for its own turn. Then go those that are fed from a channel, and last all the UDP
-/// sessions together.
+/// which waits only for its own turn. Then go those that are fed from a channel, which get no items from when
+/// their publisher goes until they do. Last go all the UDP sessions together.
 ///
 /// The old process first gives a fed connection what its channel has, so a feed that is made in
 /// `on_restored` starts at the new channel's first item, and not at its latest key. The old publisher may

@@ -32,8 +32,8 @@ struct Detached<S> {
 
 impl Peer<'_> {
     /// Moves the session to another of its server's loops, with its id, keys, timers, idle timeout and
-    /// senders. No datagram is lost, doubled or reordered in either direction, and the next one is delivered
-    /// there. That is the first one, if this is called from `on_open`.
+    /// senders. No datagram is doubled or reordered in either direction, or lost unless a limit is passed, and
+    /// the next one is delivered there. That is the first one, if this is called from `on_open`.
     ///
     /// `S` is the session's type, which must be `Send`: in a session, write `move_to::<Self>`. The session
     /// hears of it in [`on_leave`](UdpSession::on_leave) and [`on_arrive`](UdpSession::on_arrive), even if
