@@ -585,7 +585,7 @@ impl TcpServer {
     /// # Errors
     ///
     /// Returns `WouldDeadlock` on a thread that is running any loop, or that owns one of the
-    /// server's loops. Use [`on_done`](Self::on_done) there. Returns `Closed` in a forked child, for a
+    /// loops of a server that is not done. Use [`on_done`](Self::on_done) there. Returns `Closed` in a forked child, for a
     /// server of its parent's.
     pub fn wait(&self) -> Result<(), CallError> {
         self.done.wait(&self.loops)
