@@ -90,6 +90,19 @@ fn a_late_timer_triggers_a_recording_of_every_loop_off_the_loop() {
 }
 
 #[test]
+fn late_timers_trigger_at_most_one_recording_a_second() {
+    let log = Log::new();
+    let minute = Duration::from_secs(60);
+    let take = with!(log => move |_: &_, _: &Recording| log.push(()));
+    let pool = recorded_pool(Diagnostics::default().late_after(minute).on_recording(take), "loop");
+    let started = std::time::Instant::now();
+    let be_late = move |cx: &mut punctual::Context, _| _ = cx.run_at(cx.now() - 2 * minute, |_| ());
+    pool.handles()[0].run_every(120 * MS, be_late).unwrap();
+    wait_until(|| log.len() >= 2);
+    assert!(started.elapsed() >= Duration::from_secs(1));
+}
+
+#[test]
 fn writing_on_a_loop_is_refused_and_so_is_a_loop_with_no_recorder() {
     let recorded = recorded_pool(Diagnostics::default(), "loop");
     let write =

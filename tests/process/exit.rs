@@ -85,6 +85,25 @@ fn a_signal_reaches_a_child_before_or_after_its_start_and_is_harmless_after_its_
 }
 
 #[test]
+fn a_signal_spares_the_rest_of_the_childs_process_group() {
+    let mut event_loop = real_loop();
+    let in_group = |group| {
+        let mut command = sh("read _; exit 4");
+        command.process_group(group);
+        command
+    };
+    let leader = Recorded::spawn(&mut event_loop, in_group(0));
+    let group = leader.started(&mut event_loop).cast_signed();
+    let member = Recorded::spawn(&mut event_loop, in_group(group));
+    member.started(&mut event_loop);
+
+    leader.child.signal(Signal::Kill).unwrap();
+    assert_eq!(leader.finish(&mut event_loop).status().signal(), Some(libc::SIGKILL));
+    member.child.close_stdin();
+    assert_eq!(member.finish(&mut event_loop).status().code(), Some(4));
+}
+
+#[test]
 fn a_stop_is_not_an_exit() {
     let mut event_loop = real_loop();
     let recorded = Recorded::spawn(&mut event_loop, sh("read _; exit 4"));
