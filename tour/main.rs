@@ -17,7 +17,7 @@ const COUNT: u32 = 1_000;
 
 fn main() -> io::Result<()> {
     println!("How late is a tick every {PERIOD:?}? Each line takes a second.\n");
-    println!("{:40}{:>10}{:>10}{:>10}", "", "median", "p90", "p99");
+    println!("{:40}{:>12}{:>12}{:>12}", "", "median", "p90", "p99");
 
     println!("Idle");
     print_timers(Load::None)?;
@@ -52,7 +52,7 @@ fn print_line(name: &str, mut lateness: Vec<Duration>) {
     print!("  {name:38}");
     for percent in [50, 90, 99] {
         let late = lateness[lateness.len() * percent / 100];
-        print!("{:7.1} µs", late.as_secs_f64() * 1e6);
+        print!("{:9.2} µs", late.as_secs_f64() * 1e6);
     }
     println!();
 }
