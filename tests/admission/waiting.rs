@@ -76,5 +76,6 @@ fn dropping_the_loop_resets_a_waiting_connection() {
     drop(rig.event_loop);
     assert_eq!((rig.server.connections(), rig.saw.peers.len()), (0, 0));
     proxy.set_read_timeout(Some(PATIENCE)).unwrap();
-    assert_eq!((&proxy).read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    let expected = if system_can_reset() { Err(ErrorKind::ConnectionReset) } else { Ok(0) };
+    assert_eq!((&proxy).read(&mut [0]).map_err(|error| error.kind()), expected);
 }

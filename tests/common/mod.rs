@@ -200,3 +200,15 @@ pub fn run_in_a_new_process(test: &str) -> Option<String> {
         printed
     })
 }
+
+/// Whether a plain socket can reset its peer here. Wine ends the stream in order instead.
+pub(crate) fn system_can_reset() -> bool {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let accepted = socket2::Socket::from(listener.accept().unwrap().0);
+    accepted.set_linger(Some(std::time::Duration::ZERO)).unwrap();
+    drop(accepted);
+    let can = std::io::Read::read(&mut peer, &mut [0]).is_err();
+    assert!(can || cfg!(windows));
+    can
+}

@@ -171,18 +171,6 @@ pub(crate) fn read_all(mut stream: impl Read) -> Vec<u8> {
     bytes
 }
 
-/// Whether a plain socket can reset its peer here. Wine ends the stream in order instead.
-pub(crate) fn system_can_reset() -> bool {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    let accepted = socket2::Socket::from(listener.accept().unwrap().0);
-    accepted.set_linger(Some(std::time::Duration::ZERO)).unwrap();
-    drop(accepted);
-    let can = peer.read(&mut [0]).is_err();
-    assert!(can || cfg!(windows));
-    can
-}
-
 /// Reads to the end, which must be a reset.
 #[track_caller]
 pub(crate) fn assert_reset(mut peer: &TcpStream) {
