@@ -17,6 +17,7 @@ mod recorder;
 mod roaming;
 mod round;
 mod scenario;
+mod stage;
 mod tasks;
 mod timers;
 mod usage;

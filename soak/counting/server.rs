@@ -9,6 +9,7 @@ use punctual::{Context, Handle};
 use super::message::Message;
 use crate::ledger::Fact;
 use crate::round::{PATIENCE, Round, millis};
+use crate::stage::Stage;
 
 /// A server that `refuses` restores no session.
 pub(crate) fn serve(round: &Round, builder: UdpServerBuilder, refuses: bool) -> UdpServer {
@@ -27,15 +28,6 @@ pub(crate) fn serve(round: &Round, builder: UdpServerBuilder, refuses: bool) -> 
     let builder = builder
         .key_by(|datagram| SessionKey::new(&Message::parse(datagram.data)?.key.to_le_bytes()));
     builder.serve(round.loops.clone(), make).unwrap()
-}
-
-#[derive(Debug, PartialEq)]
-enum Stage {
-    Made,
-    Open,
-    /// Between `on_leave` or `on_restored`, and `on_arrive`.
-    Away,
-    Closed,
 }
 
 struct Counter {

@@ -9,6 +9,7 @@ use punctual::net::{CloseReason, Connection, Session, TcpServer, TcpServerBuilde
 use crate::ledger::Fact;
 use crate::payload::assert_follow;
 use crate::round::{PATIENCE, Round};
+use crate::stage::Stage;
 
 /// Only whole records of this size are echoed, so most connections have unused input when they are handed over.
 pub(super) const RECORD: usize = 100;
@@ -25,15 +26,6 @@ pub(super) fn serve(round: &Round, builder: TcpServerBuilder, refuses: bool) -> 
     };
     let builder = builder.send_buffer_size(SEND_BUFFER).send_timeout(PATIENCE);
     builder.serve(round.loops.clone(), make).unwrap()
-}
-
-#[derive(Debug, PartialEq)]
-enum Stage {
-    Made,
-    Open,
-    /// Between `on_leave` or `on_restored`, and `on_arrive`.
-    Away,
-    Closed,
 }
 
 struct Echo {

@@ -10,6 +10,8 @@ mod format;
 mod client;
 mod probe;
 mod rig;
+#[path = "../common/same.rs"]
+mod same;
 mod wire;
 
 mod failures;

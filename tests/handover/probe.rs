@@ -6,10 +6,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use punctual::net::{
-    CloseReason, Connection, Decoded, Filter, Framing, Peer, PeerSender, Prefix, Rate, Sender,
-    Session, SessionKey, UdpSession,
+    CloseReason, Connection, Framing, Peer, PeerSender, Prefix, Rate, Sender, Session, SessionKey,
+    UdpSession,
 };
 use punctual::{BlockingPool, Context};
+
+use crate::same::Same;
 
 /// What a generation's sessions tell the test.
 #[derive(Debug)]
@@ -39,9 +41,6 @@ pub(crate) struct Probe {
     mode: Mode,
     events: mpsc::Sender<Event>,
 }
-
-/// A filter that changes nothing.
-struct Same;
 
 pub(crate) fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index % 251) as u8).collect()
@@ -189,17 +188,5 @@ impl UdpSession for Probe {
 
     fn on_close(&mut self, _: &mut Context, why: CloseReason) {
         self.tell(Event::Closed(why));
-    }
-}
-
-impl Filter for Same {
-    fn decode(&mut self, input: &mut [u8], out: &mut Decoded) -> io::Result<usize> {
-        out.data.extend_from_slice(input);
-        Ok(input.len())
-    }
-
-    fn encode(&mut self, data: &[u8], wire: &mut Vec<u8>) -> io::Result<()> {
-        wire.extend_from_slice(data);
-        Ok(())
     }
 }

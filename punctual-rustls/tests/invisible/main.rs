@@ -10,7 +10,7 @@ mod ledger;
 mod outcome;
 mod peer;
 mod run;
-#[path = "../common/same.rs"]
+#[path = "../../../tests/common/same.rs"]
 mod same;
 mod script;
 #[path = "../common/seeds.rs"]

@@ -11,7 +11,7 @@ mod look_up_hellos;
 mod look_up_waits;
 mod look_ups;
 mod rig;
-#[path = "../common/same.rs"]
+#[path = "../../../tests/common/same.rs"]
 mod same;
 mod stacks;
 mod streams;
